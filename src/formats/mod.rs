@@ -12,9 +12,16 @@ macro_rules! fail {
 
 mod binary;
 mod disk;
+mod image;
 mod names;
 mod npy;
+mod npz;
+mod suggest;
+mod table;
 mod target;
+mod tensors;
+#[cfg(test)]
+mod tests;
 
 pub use npy::{numpy_dtype, type_from_numpy_dtype};
 
@@ -66,9 +73,14 @@ pub trait Destination {
     fn allocate(&mut self, shape: &[usize]) -> Result<&mut [u8], String>;
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum Format {
     Npy,
+    Npz,
+    Safetensors,
+    Png,
+    /// Saved with this separator. A load finds out which one the file uses.
+    Table(u8),
 }
 
 impl Format {
@@ -76,6 +88,12 @@ impl Format {
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
         Ok(match &extension[..] {
             "npy" => Format::Npy,
+            "npz" => Format::Npz,
+            "safetensors" => Format::Safetensors,
+            "png" => Format::Png,
+            "csv" => Format::Table(b','),
+            "tsv" => Format::Table(b'\t'),
+            "xlsx" | "xls" | "ods" => fail!("gk does not read or write workbooks; use a .csv file"),
             _ => fail!("the name must end in .npy, .npz, .safetensors, .png, .csv or .tsv, which tells the format"),
         })
     }
@@ -90,8 +108,12 @@ pub fn load(request: &Request, into: &mut dyn Destination, progress: &mut dyn Fn
         let (mut file, len) = disk::open(request.path)?;
         let target = Target::new(request, into, progress);
         match (format, request.name) {
+            (Format::Npz, name) => npz::load(file, len, name, target),
+            (Format::Safetensors, name) => tensors::load(file, len, name, target),
             (_, Some(name)) => fail!("only .npz and .safetensors files hold arrays by name; leave out {name:?}"),
             (Format::Npy, None) => npy::load(&mut file, len, target),
+            (Format::Png, None) => image::load(file, len, target),
+            (Format::Table(usual), None) => table::load(&table::Source::new(file, len, usual)?, target),
         }
     };
     attempt().map_err(|error| error.within(format_args!("cannot load {}", request.path.display())))
@@ -107,14 +129,30 @@ pub fn save(path: &Path, element: &Type, shape: &[usize], data: &[u8]) -> Result
         }
         match Format::of(path)? {
             Format::Npy => disk::replace(path, |out| npy::save(out, element, shape, data)),
+            Format::Png => disk::replace(path, |out| image::save(out, element, shape, data)),
+            Format::Table(separator) => disk::replace(path, |out| table::save(out, separator, element, shape, data)),
+            Format::Npz | Format::Safetensors => fail!("gk only loads this format; save to a .npy file"),
         }
     };
     attempt().map_err(|error| error.within(format_args!("cannot save {}", path.display())))
 }
 
-/// The shapes in a file, with a `struct` and a `load` call that would load it.
+/// The shapes in a file, with a `struct` and a `load` call that would load it: a gk script, ending in a newline.
 pub fn describe(path: &Path) -> Result<String> {
-    Format::of(path).map(|_| String::new())
+    let attempt = || {
+        let format = Format::of(path)?;
+        let (mut file, len) = disk::open(path)?;
+        let mut script = suggest::Script::new(path);
+        match format {
+            Format::Npy => script.add(None, &npy::read_header(&mut file, len)?),
+            Format::Npz => npz::describe(file, len, &mut script)?,
+            Format::Safetensors => tensors::describe(file, len, &mut script)?,
+            Format::Png => image::describe(file, len, &mut script)?,
+            Format::Table(usual) => table::describe(&table::Source::new(file, len, usual)?, &mut script)?,
+        }
+        Ok(script.finish())
+    };
+    attempt().map_err(|error: FormatError| error.within(format_args!("cannot describe {}", path.display())))
 }
 
 fn require_plain(element: &Type) -> Result<()> {

@@ -1,54 +1,75 @@
 //! Matching a struct's fields to the names in a file, and quoting those names in messages.
 
 use super::Result;
+use std::collections::HashMap;
 
 const LONGEST_QUOTED: usize = 48;
 const LONGEST_LIST: usize = 24;
 
 /// `Unit Price` as `unit_price`.
 pub fn snake_case(name: &str) -> String {
-    let words = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    // `_` and characters such as `²`, which no field can have in its name, only break words.
+    let words = name.split(|c: char| c == '_' || !unicode_ident::is_xid_continue(c)).filter(|word| !word.is_empty());
     words.collect::<Vec<_>>().join("_").to_lowercase()
 }
 
-/// The names of a file's columns or fields.
-pub struct Names {
-    /// Each name as written, in snake case, and with no word breaks at all: from the best match to the loosest.
-    spellings: Vec<[String; 3]>,
-}
-
+/// A name as written, in snake case, and with no word breaks at all: from the best match to the loosest.
 fn spellings(name: &str) -> [String; 3] {
     let snake = snake_case(name);
     let joined = snake.replace('_', "");
     [name.trim().to_owned(), snake, joined]
 }
 
-impl Names {
-    pub fn new(names: impl IntoIterator<Item = impl AsRef<str>>) -> Names {
-        Names { spellings: names.into_iter().map(|name| spellings(name.as_ref())).collect() }
+/// The names of a file's columns or fields.
+pub struct Names<'a> {
+    names: Vec<&'a str>,
+    /// For each kind of spelling, the positions of the names that are spelled so.
+    positions: [HashMap<String, Vec<usize>>; 3],
+}
+
+impl<'a> Names<'a> {
+    pub fn new(names: impl IntoIterator<Item = &'a String>) -> Names<'a> {
+        let names: Vec<_> = names.into_iter().map(String::as_str).collect();
+        let mut positions: [HashMap<_, Vec<_>>; 3] = Default::default();
+        for (at, name) in names.iter().enumerate() {
+            for (spelling, positions) in spellings(name).into_iter().zip(&mut positions) {
+                if !spelling.is_empty() {
+                    positions.entry(spelling).or_default().push(at);
+                }
+            }
+        }
+        Names { names, positions }
+    }
+
+    /// The positions of the names that match `field` best.
+    pub fn matches(&self, field: &str) -> &[usize] {
+        let best = spellings(field).iter().zip(&self.positions).find_map(|(wanted, positions)| positions.get(wanted));
+        best.map_or(&[], Vec::as_slice)
     }
 
     /// The position of the name that matches `field` best. A tie is an error.
     pub fn find(&self, field: &str) -> Result<Option<usize>> {
-        for (level, wanted) in spellings(field).iter().enumerate().filter(|(_, wanted)| !wanted.is_empty()) {
-            let mut matches = self.spellings.iter().enumerate().filter(|(_, name)| name[level] == *wanted);
-            match (matches.next(), matches.next()) {
-                (Some((at, _)), None) => return Ok(Some(at)),
-                (Some((a, [first, ..])), Some((b, [second, ..]))) => fail!(
-                    "both {} (number {}) and {} (number {}) match the field `{field}`; rename one",
-                    quoted(first),
-                    a + 1,
-                    quoted(second),
-                    b + 1
-                ),
-                (None, _) => {}
-            }
+        if let [first, second, ..] = *self.matches(field) {
+            let [first, second] = [first, second].map(|at| format!("{} (number {})", quoted(self.names[at]), at + 1));
+            fail!("both {first} and {second} match the field `{field}`; rename one");
         }
-        Ok(None)
+        Ok(self.matches(field).first().copied())
     }
 
     pub fn list(&self) -> String {
-        list(self.spellings.iter().map(|[name, ..]| name))
+        list(self.names.iter().filter(|name| !name.is_empty()))
+    }
+}
+
+/// The position of the array called `wanted` in a file of several. A file's only array needs no name.
+pub fn choose_array(names: &[String], wanted: Option<&str>) -> Result<usize> {
+    match wanted {
+        None if names.len() == 1 => Ok(0),
+        None => fail!("name one of its arrays, as in `load::<T, R>(path, name)`; it has {}", list(names)),
+        Some(wanted) => match names.iter().position(|name| name == wanted) {
+            Some(at) => Ok(at),
+            None => fail!("it has no array called {}; it has {}", quoted(wanted), list(names)),
+        },
     }
 }
 

@@ -18,8 +18,7 @@ impl<'a> Target<'a> {
         destination: &'a mut dyn Destination,
         callback: &'a mut dyn FnMut(u64, u64) -> bool,
     ) -> Target<'a> {
-        let progress = Progress { callback, reported: 0 };
-        Target { element: request.element, rank: request.rank, progress, destination }
+        Target { element: request.element, rank: request.rank, progress: Progress::new(callback), destination }
     }
 
     /// Zeroed storage of exactly the size that `shape` needs.
@@ -38,11 +37,15 @@ pub struct Progress<'a> {
     reported: u64,
 }
 
-impl Progress<'_> {
+impl<'a> Progress<'a> {
+    pub fn new(callback: &'a mut dyn FnMut(u64, u64) -> bool) -> Progress<'a> {
+        Progress { callback, reported: 0 }
+    }
+
     /// Cheap enough to call for each row: it passes on only a report in every few megabytes.
     #[inline]
     pub fn report(&mut self, done: u64, total: u64) -> Result<()> {
-        if done.saturating_sub(self.reported) >= BYTES_BETWEEN_REPORTS {
+        if done.abs_diff(self.reported) >= BYTES_BETWEEN_REPORTS {
             self.reported = done;
             if !(self.callback)(done.min(total), total) {
                 fail!("interrupted");

@@ -1,5 +1,6 @@
 //! What the binary formats share: an array of fixed-size elements, streamed from a file's layout into C's.
 
+mod convert;
 mod plan;
 mod scrub;
 mod stored;
@@ -11,13 +12,15 @@ pub use stored::{Stored, StoredField};
 
 use super::Result;
 use super::target::{Progress, Target, byte_count, zeroed};
-use crate::types::{MAX_RANK, Type};
+use crate::types::{MAX_RANK, Scalar, Type};
 use scrub::Scrubber;
 use std::io::Read;
 use transpose::Transposer;
 
 /// Small enough to be converted while it is still in the cache.
 const CHUNK_BYTES: usize = 256 << 10;
+/// Where nothing is converted, a read is as long as reports of progress allow.
+const DIRECT_BYTES: usize = 4 << 20;
 /// A transposition needs several whole columns at once to write whole cache lines.
 const MAX_TRANSPOSED_BYTES: usize = 16 << 20;
 /// The most that a byte of a deflate stream can expand to.
@@ -111,15 +114,24 @@ impl StoredArray {
 }
 
 fn read_in_place(input: &mut dyn Read, element: &Type, storage: &mut [u8], progress: &mut Progress) -> Result<()> {
-    let scrubber = Scrubber::new(element)?;
+    // Padding may hold anything, so only a `bool` needs attention.
+    let scrubber = has_bool(element).then(|| Scrubber::new(element)).transpose()?;
+    let chunk_bytes = if scrubber.is_some() { CHUNK_BYTES } else { DIRECT_BYTES };
     let (mut done, total) = (0, storage.len() as u64);
-    for chunk in storage.chunks_mut(CHUNK_BYTES.next_multiple_of(element.size())) {
+    for chunk in storage.chunks_mut(chunk_bytes.next_multiple_of(element.size())) {
         input.read_exact(chunk)?;
-        scrubber.scrub(chunk);
+        if let Some(scrubber) = &scrubber {
+            scrubber.scrub(chunk);
+        }
         done += chunk.len() as u64;
         progress.report(done, total)?;
     }
     Ok(())
+}
+
+fn has_bool(ty: &Type) -> bool {
+    let ty = ty.innermost();
+    ty.scalar() == Some(Scalar::Bool) || ty.fields().iter().any(|field| has_bool(&field.ty))
 }
 
 fn read_converted(input: &mut dyn Read, plan: &Plan, storage: &mut [u8], progress: &mut Progress) -> Result<()> {

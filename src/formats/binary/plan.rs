@@ -1,9 +1,10 @@
 //! The steps that turn a stored element into a gk value. Making the plan is where a type that does not fit is refused.
 
+use super::convert::{convert_run, convert_scalar, copy_each, encode_utf8};
 use super::{Stored, StoredField};
 use crate::formats::Result;
-use crate::formats::names::{Names, quoted};
-use crate::types::{Record, Scalar, Type, cast};
+use crate::formats::names::Names;
+use crate::types::{Record, Scalar, Type};
 
 pub struct Plan {
     pub stored_size: usize,
@@ -154,15 +155,23 @@ impl Plan {
     pub fn convert(&self, stored: &[u8], values: &mut [u8]) -> Result<()> {
         // A step at a time over all elements, so that each inner loop does one simple thing.
         for step in &self.steps {
+            if let Action::Convert { stored: from, big_endian, wanted } = step.action
+                && (from.size(), wanted.size()) == (self.stored_size, self.size)
+                && convert_run(stored, values, from, big_endian, wanted)
+            {
+                continue;
+            }
             let pairs = stored.chunks_exact(self.stored_size).zip(values.chunks_exact_mut(self.size));
             let mut pairs = pairs.map(|(stored, value)| (&stored[step.from..], &mut value[step.to..]));
             match step.action {
-                Action::Copy(1) => map_bytes(pairs, |bytes: [u8; 1]| bytes),
-                Action::Copy(2) => map_bytes(pairs, |bytes: [u8; 2]| bytes),
-                Action::Copy(4) => map_bytes(pairs, |bytes: [u8; 4]| bytes),
-                Action::Copy(8) => map_bytes(pairs, |bytes: [u8; 8]| bytes),
+                Action::Copy(1) => copy_each::<1>(pairs),
+                Action::Copy(2) => copy_each::<2>(pairs),
+                Action::Copy(4) => copy_each::<4>(pairs),
+                Action::Copy(8) => copy_each::<8>(pairs),
                 Action::Copy(len) => pairs.for_each(|(from, to)| to[..len].copy_from_slice(&from[..len])),
-                Action::Convert { stored, big_endian, wanted } => convert_scalars(pairs, stored, big_endian, wanted),
+                Action::Convert { stored, big_endian, wanted } => {
+                    pairs.for_each(|(from, to)| convert_scalar(from, to, stored, big_endian, wanted))
+                }
                 Action::EncodeUtf8 { chars, big_endian, room } => {
                     pairs.try_for_each(|(from, to)| encode_utf8(&from[..chars * 4], big_endian, &mut to[..room]))?
                 }
@@ -185,53 +194,4 @@ fn unpadded_size(ty: &Type) -> usize {
         Type::Record(record) => record.fields.iter().map(|field| unpadded_size(&field.ty)).sum(),
         _ => ty.size(),
     }
-}
-
-fn map_bytes<'a, const FROM: usize, const TO: usize>(
-    pairs: impl Iterator<Item = (&'a [u8], &'a mut [u8])>,
-    map: impl Fn([u8; FROM]) -> [u8; TO],
-) {
-    for (from, to) in pairs {
-        if let (Some(from), Some(to)) = (from.first_chunk(), to.first_chunk_mut()) {
-            *to = map(*from);
-        }
-    }
-}
-
-/// The last arm does for every case; the others are the common ones, with no branch in their loops.
-fn convert_scalars<'a>(
-    pairs: impl Iterator<Item = (&'a [u8], &'a mut [u8])>,
-    stored: Scalar,
-    big_endian: bool,
-    wanted: Scalar,
-) {
-    use Scalar::*;
-    match (stored, wanted, big_endian) {
-        (I16, I16, true) | (U16, U16, true) => map_bytes(pairs, |bytes| u16::from_be_bytes(bytes).to_le_bytes()),
-        (I32, I32, true) | (F32, F32, true) => map_bytes(pairs, |bytes| u32::from_be_bytes(bytes).to_le_bytes()),
-        (I64, I64, true) | (F64, F64, true) => map_bytes(pairs, |bytes| u64::from_be_bytes(bytes).to_le_bytes()),
-        (U8, F32, _) => map_bytes(pairs, |[byte]| f32::from(byte).to_le_bytes()),
-        (BF16, F32, false) => map_bytes(pairs, |[low, high]| [0, 0, low, high]),
-        (F32, F64, false) => map_bytes(pairs, |bytes| f64::from(f32::from_le_bytes(bytes)).to_le_bytes()),
-        (I32, I64, false) => map_bytes(pairs, |bytes| i64::from(i32::from_le_bytes(bytes)).to_le_bytes()),
-        _ => pairs.for_each(|(from, to)| {
-            let mut bits = stored.read(from);
-            if big_endian {
-                bits = stored.wrap(bits.swap_bytes() >> (64 - stored.bits()));
-            }
-            wanted.write(if stored == wanted { bits } else { cast(stored, wanted, bits) }, to);
-        }),
-    }
-}
-
-fn encode_utf8(utf32: &[u8], big_endian: bool, out: &mut [u8]) -> Result<()> {
-    let decode = if big_endian { u32::from_be_bytes } else { u32::from_le_bytes };
-    let chars = utf32.as_chunks().0.iter().map(|unit| char::from_u32(decode(*unit)));
-    let Some(text) = chars.collect::<Option<String>>() else { fail!("it holds text that is not valid Unicode") };
-    let text = text.trim_end_matches('\0');
-    match out.get_mut(..text.len()) {
-        Some(room) => room.copy_from_slice(text.as_bytes()),
-        None => fail!("the text {} has {} bytes, too many for [u8; {}]", quoted(text), text.len(), out.len()),
-    }
-    Ok(())
 }
