@@ -1,1 +1,6 @@
-#![allow(dead_code, unused_imports)] mod types;
+#![allow(dead_code, unused_imports)]
+mod check;
+mod diagnostic;
+mod formats;
+mod syntax;
+mod types;

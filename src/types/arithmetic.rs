@@ -5,18 +5,57 @@
 use super::Scalar;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Unary { Neg, Not, Abs, Sqrt, Floor, Ceil, Trunc, Round, CountOnes, LeadingZeros, TrailingZeros }
+pub enum Unary {
+    Neg,
+    Not,
+    Abs,
+    Sqrt,
+    Floor,
+    Ceil,
+    Trunc,
+    Round,
+    CountOnes,
+    LeadingZeros,
+    TrailingZeros,
+}
 
 /// Both operands have one type. A shift's count is taken modulo the width.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Binary { Add, Sub, Mul, Div, Rem, And, Or, Xor, Shl, Shr, Min, Max, MulHi }
+pub enum Binary {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Rem,
+    And,
+    Or,
+    Xor,
+    Shl,
+    Shr,
+    Min,
+    Max,
+    MulHi,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Compare { Eq, Ne, Lt, Le, Gt, Ge }
+pub enum Compare {
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    Gt,
+    Ge,
+}
 
 /// How an atomic operation makes the new value from the old one and its operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Atomic { Update(Binary), Swap, CompareSwap, Load, Store }
+pub enum Atomic {
+    Update(Binary),
+    Swap,
+    CompareSwap,
+    Load,
+    Store,
+}
 
 impl Binary {
     pub fn symbol(self) -> &'static str {
@@ -25,7 +64,9 @@ impl Binary {
 }
 
 impl Compare {
-    pub fn symbol(self) -> &'static str { ["==", "!=", "<", "<=", ">", ">="][self as usize] }
+    pub fn symbol(self) -> &'static str {
+        ["==", "!=", "<", "<=", ">", ">="][self as usize]
+    }
 
     /// The comparison that holds of two integers exactly when this one does not.
     pub fn negated(self) -> Compare {

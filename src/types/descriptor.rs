@@ -20,8 +20,15 @@ pub enum Type {
     /// A tuple or a struct.
     Record(Arc<Record>),
     Array(Arc<Type>, usize),
-    View { element: Arc<Type>, rank: usize, writable: bool },
-    Ref { target: Arc<Type>, writable: bool },
+    View {
+        element: Arc<Type>,
+        rank: usize,
+        writable: bool,
+    },
+    Ref {
+        target: Arc<Type>,
+        writable: bool,
+    },
     /// The parameters, then the result.
     Function(Arc<[Type]>),
     Str,
@@ -86,7 +93,11 @@ impl Type {
         Type::record(None, vec![], numbered.collect())
     }
 
-    pub fn record(name: Option<StructName>, generics: Vec<Type>, fields: Vec<(Arc<str>, Type)>) -> Result<Type, TooLarge> {
+    pub fn record(
+        name: Option<StructName>,
+        generics: Vec<Type>,
+        fields: Vec<(Arc<str>, Type)>,
+    ) -> Result<Type, TooLarge> {
         let mut record = Record { name, generics, fields: vec![], size: 0, align: 1, plain: true };
         for (name, ty) in fields {
             let offset = record.size.next_multiple_of(ty.align());

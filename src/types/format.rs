@@ -19,11 +19,18 @@ pub enum Style {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Align { Left, Center, Right }
+pub enum Align {
+    Left,
+    Center,
+    Right,
+}
 
 /// Names an argument.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Argument { Position(usize), Name(String) }
+pub enum Argument {
+    Position(usize),
+    Name(String),
+}
 
 /// What follows the colon in `{:…}`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -48,7 +55,10 @@ pub struct Hole<A> {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Piece<A> { Text(String), Hole(Hole<A>) }
+pub enum Piece<A> {
+    Text(String),
+    Hole(Hole<A>),
+}
 
 /// A format string whose arguments are numbered.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -115,7 +125,8 @@ pub fn parse(text: &str) -> Result<Vec<Piece<Argument>>, String> {
         }
         let (inside, after) =
             after.split_once('}').ok_or("this format string has a `{` with no `}`; write `{{` for the character")?;
-        let hole = parse_hole(inside, &mut next_position).ok_or_else(|| format!("`{{{inside}}}` is not a valid format"))?;
+        let hole =
+            parse_hole(inside, &mut next_position).ok_or_else(|| format!("`{{{inside}}}` is not a valid format"))?;
         pieces.extend([Piece::Text(std::mem::take(&mut literal)), Piece::Hole(hole)]);
         rest = after;
     }

@@ -10,7 +10,21 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 #[allow(missing_docs)]
-pub enum Scalar { Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64 }
+pub enum Scalar {
+    Bool,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+    F16,
+    BF16,
+    F32,
+    F64,
+}
 
 use Scalar::*;
 
@@ -38,20 +52,35 @@ impl Scalar {
     }
 
     #[inline]
-    pub(crate) fn bits(self) -> u32 { self.size() as u32 * 8 }
+    pub(crate) fn bits(self) -> u32 {
+        self.size() as u32 * 8
+    }
     #[inline]
-    pub(crate) fn is_float(self) -> bool { matches!(self, F16 | BF16 | F32 | F64) }
+    pub(crate) fn is_float(self) -> bool {
+        matches!(self, F16 | BF16 | F32 | F64)
+    }
     #[inline]
-    pub(crate) fn is_half(self) -> bool { matches!(self, F16 | BF16) }
+    pub(crate) fn is_half(self) -> bool {
+        matches!(self, F16 | BF16)
+    }
     #[inline]
-    pub(crate) fn is_int(self) -> bool { self != Bool && !self.is_float() }
+    pub(crate) fn is_int(self) -> bool {
+        self != Bool && !self.is_float()
+    }
     /// Whether this is a signed integer.
     #[inline]
-    pub(crate) fn is_signed(self) -> bool { matches!(self, I8 | I16 | I32 | I64) }
+    pub(crate) fn is_signed(self) -> bool {
+        matches!(self, I8 | I16 | I32 | I64)
+    }
 
     /// The unsigned integer of the same size.
     pub(crate) fn unsigned(self) -> Scalar {
-        match self.size() { 1 => U8, 2 => U16, 4 => U32, _ => U64 }
+        match self.size() {
+            1 => U8,
+            2 => U16,
+            4 => U32,
+            _ => U64,
+        }
     }
 
     /// The canonical form of the value in the low bits of `raw`.
@@ -105,7 +134,11 @@ impl Scalar {
             F64 => (f64::MAX, f64::EPSILON),
             _ => {
                 let (min, max) = self.int_range();
-                return match name { "MIN" => Some(min as u64), "MAX" => Some(max as u64), _ => None };
+                return match name {
+                    "MIN" => Some(min as u64),
+                    "MAX" => Some(max as u64),
+                    _ => None,
+                };
             }
         };
         match name {
@@ -140,5 +173,7 @@ impl Scalar {
 }
 
 impl fmt::Display for Scalar {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result { out.write_str(self.name()) }
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.name())
+    }
 }

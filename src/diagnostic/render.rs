@@ -1,0 +1,45 @@
+//! Errors as text, in rustc's style.
+
+use super::{Diagnostic, ErrorKind, Sources, Span};
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use std::ops::Range;
+
+/// Limits that keep an error about huge input short.
+const LONGEST_MARK: usize = 160;
+const LONGEST_MESSAGE: usize = 2000;
+
+/// The part of `span` that is underlined: the start of its first line.
+fn marked(text: &str, span: Span) -> Range<usize> {
+    let start = text.floor_char_boundary(span.start as usize);
+    let end = text.floor_char_boundary((span.end as usize).clamp(start, start + LONGEST_MARK));
+    start..text[start..end].find(['\r', '\n']).map_or(end, |at| start + at)
+}
+
+fn clipped(text: &str) -> String {
+    let kept = &text[..text.floor_char_boundary(LONGEST_MESSAGE)];
+    format!("{kept}{}", if kept.len() < text.len() { "…" } else { "" })
+}
+
+impl Diagnostic {
+    pub fn render(&self, sources: &Sources, color: bool) -> String {
+        let level = match self.kind {
+            ErrorKind::Fault => Level::ERROR.with_name("fault"),
+            _ => Level::ERROR,
+        };
+        let mut group = Group::with_title(level.primary_title(clipped(&self.message)));
+        let primary = self.span.map(|span| (span, &self.label, AnnotationKind::Primary));
+        let related = self.related.iter().map(|(span, role)| (*span, role, AnnotationKind::Context));
+        let mut marks: Vec<_> = primary.into_iter().chain(related).collect();
+        while let Some(id) = marks.first().map(|(span, ..)| span.file) {
+            let in_file: Vec<_> = marks.extract_if(.., |(span, ..)| span.file == id).collect();
+            let Some(file) = sources.get(id) else { continue };
+            let annotations = in_file.into_iter().map(|(span, label, kind)| {
+                kind.span(marked(&file.text, span)).label((!label.is_empty()).then(|| clipped(label)))
+            });
+            group = group.element(Snippet::source(&*file.text).path(&file.name).annotations(annotations));
+        }
+        group = group.elements(self.notes.iter().map(|note| Level::NOTE.message(clipped(note))));
+        group = group.elements(self.help.iter().map(|help| Level::HELP.message(clipped(help))));
+        if color { Renderer::styled() } else { Renderer::plain() }.render(&[group])
+    }
+}
