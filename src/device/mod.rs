@@ -1,0 +1,146 @@
+//! Where kernels run: one trait, for `cuda`, `cpu` and `debug`.
+//!
+//! Memory is named by its address, which on `cpu` and `debug` is a host pointer. The callers keep the promises that
+//! the `unsafe` methods ask for; `runtime` is the only one.
+
+pub mod cpu;
+pub mod cuda;
+pub mod debug;
+mod host_memory;
+
+use crate::diagnostic::{Result, Span};
+use crate::ir::Kernel;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+/// Every allocation's address and size are multiples of this.
+pub const ALLOCATION_ALIGN: usize = 256;
+/// What a block may use on `cpu` and `debug`.
+pub const HOST_SHARED_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum DeviceKind {
+    Cuda,
+    Cpu,
+    Debug,
+}
+
+/// A queue of work on one device. `cpu` and `debug` finish all work before they return, so they need only the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct StreamId(pub usize);
+
+/// A point in a stream's work. It is released when dropped.
+pub trait Event: Send + Sync {
+    /// Makes later work on `stream`, of the same device, wait for this point.
+    fn delay(&self, stream: StreamId) -> Result<()>;
+    /// Blocks until this point is reached.
+    fn wait(&self) -> Result<()>;
+    fn is_reached(&self) -> bool;
+}
+
+/// How work reaches the program that started it.
+#[derive(Clone, Copy)]
+pub struct Observer<'a> {
+    /// Takes each line that a kernel prints, without its line end.
+    pub print: &'a (dyn Fn(&str) -> Result<()> + Sync),
+    /// Once set, work stops as soon as it can, with `Diagnostic::cancelled()`.
+    pub cancel: &'a AtomicBool,
+}
+
+pub struct Launch<'a> {
+    pub stream: StreamId,
+    /// Canonical scalars, in the order that lowering gives. No axis of the space is empty.
+    pub inputs: &'a [u64],
+    /// The address of each global memory.
+    pub buffers: &'a [u64],
+    /// The user's call, for faults inside the library.
+    pub origin: Span,
+    pub observer: Observer<'a>,
+}
+
+/// A compiled kernel. Dropping it frees the code, once no launch of it is running.
+pub trait Code: Send + Sync {
+    /// Starts it. A fault comes back from here, or on `cuda` from [`Device::synchronise`].
+    ///
+    /// # Safety
+    /// The inputs and buffers are those of the kernel that was compiled, and meet the facts and preconditions that it
+    /// was optimised for. Each buffer is memory of this device that holds its whole view until the launch has ended,
+    /// and no writable one shares an element with another.
+    unsafe fn launch(&self, launch: &Launch) -> Result<()>;
+
+    /// What a person tuning it wants to know: each a topic and a finding.
+    fn describe(&self) -> Vec<(&'static str, String)>;
+}
+
+pub trait Device: Send + Sync {
+    fn kind(&self) -> DeviceKind;
+
+    /// As a script names it: `cpu`, `debug` or `cuda:0`.
+    fn name(&self) -> &str;
+
+    /// `debug` takes a raw kernel; the others take what [`crate::ir::Plan::optimised`] gives.
+    fn compile(&self, kernel: &Kernel) -> Result<Arc<dyn Code>>;
+
+    /// `None` if memory has run out. `bytes` is a positive multiple of [`ALLOCATION_ALIGN`].
+    /// The content is unspecified, but on `cpu` and `debug` it is initialised, so that the host may borrow it.
+    fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
+        Ok(host_memory::allocate(bytes))
+    }
+
+    /// Waits for work that may use the memory, and frees it.
+    ///
+    /// # Safety
+    /// The address and size are those of an allocation that is not used again.
+    unsafe fn free(&self, address: u64, bytes: usize) {
+        // SAFETY: the caller's promise is the one that this asks for.
+        unsafe { host_memory::free(address, bytes) }
+    }
+
+    /// # Safety
+    /// The range is memory of this device, valid until the stream has done this.
+    unsafe fn zero(&self, _stream: StreamId, address: u64, bytes: usize) -> Result<()> {
+        // SAFETY: the caller promises that the range is valid, and on this device it is host memory.
+        unsafe { std::ptr::write_bytes(address as *mut u8, 0, bytes) };
+        Ok(())
+    }
+
+    /// Copies from the host, in the stream's order. `data` is free for other uses on return.
+    ///
+    /// # Safety
+    /// As for [`Device::zero`].
+    unsafe fn write(&self, _stream: StreamId, address: u64, data: &[u8]) -> Result<()> {
+        // SAFETY: as in `zero`.
+        unsafe { std::ptr::copy(data.as_ptr(), address as *mut u8, data.len()) };
+        Ok(())
+    }
+
+    /// Copies to the host, in the stream's order, and waits for the copy. It reports no kernel's fault.
+    ///
+    /// # Safety
+    /// As for [`Device::zero`].
+    unsafe fn read(&self, _stream: StreamId, address: u64, into: &mut [u8]) -> Result<()> {
+        // SAFETY: as in `zero`.
+        unsafe { std::ptr::copy(address as *const u8, into.as_mut_ptr(), into.len()) };
+        Ok(())
+    }
+
+    /// A stream lasts as long as the device; the runtime reuses those that scripts drop.
+    fn new_stream(&self) -> Result<StreamId> {
+        Ok(StreamId::default())
+    }
+
+    /// Marks the work given to a stream so far. `None` if it is always done already.
+    fn record(&self, _stream: StreamId) -> Result<Option<Box<dyn Event>>> {
+        Ok(None)
+    }
+
+    /// Waits for all streams, hands over what kernels have printed, and gives the first fault since the last call.
+    fn synchronise(&self, _observer: Observer) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether a kernel that has already run left a fault or a line for [`Device::synchronise`]. It costs one load.
+    fn has_news(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,45 @@
+//! The part of a kernel that the host computes, once for each launch.
+
+use super::{Graph, Op, Value};
+use crate::types::Scalar;
+use smallvec::SmallVec;
+
+/// A straight run of operations from a launch's inputs to some values that are the same throughout it.
+pub struct Prologue {
+    /// Each with its type and its first operand's. Operands number earlier steps.
+    steps: Vec<(Op, Scalar, Scalar)>,
+    outputs: Vec<u32>,
+}
+
+impl Prologue {
+    pub fn new(graph: &Graph, outputs: &[Value]) -> Prologue {
+        let mut needed = vec![false; graph.len()];
+        outputs.iter().for_each(|value| needed[value.at()] = true);
+        for value in graph.values().rev() {
+            if needed[value.at()] {
+                graph.op(value).operands().for_each(|operand| needed[operand.at()] = true);
+            }
+        }
+        let (mut steps, mut step_of) = (Vec::new(), vec![0; graph.len()]);
+        for value in graph.values().filter(|value| needed[value.at()]) {
+            step_of[value.at()] = steps.len() as u32;
+            let op = graph.op(value);
+            steps.push((op.map(|operand| Value(step_of[operand.at()])), graph.ty(value), graph.operand_type(value)));
+        }
+        Prologue { steps, outputs: outputs.iter().map(|value| step_of[value.at()]).collect() }
+    }
+
+    /// Gives each output to `take` in turn, in canonical form.
+    #[inline]
+    pub fn run(&self, inputs: &[u64], mut take: impl FnMut(u64)) {
+        let mut results: SmallVec<[u64; 128]> = SmallVec::with_capacity(self.steps.len());
+        for (op, ty, from) in &self.steps {
+            let result = match op {
+                Op::Input(at) => inputs[*at as usize],
+                _ => op.evaluate(*ty, *from, |operand| results[operand.at()]),
+            };
+            results.push(result);
+        }
+        self.outputs.iter().for_each(|step| take(results[*step as usize]));
+    }
+}
