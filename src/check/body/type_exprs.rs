@@ -118,6 +118,10 @@ impl Checker<'_> {
         let argument = |(at, generic): (usize, &ast::Generic)| match given.get(at) {
             Some(written) if generic.is_const => self.number_arg(written),
             Some(written) => self.value_type(written),
+            // The library's `const R: OrOne`, so that `load::<T>` has rank 1.
+            None if at > 0 && at == given.len() && generic.bound.as_ref().is_some_and(|b| &*b.text == "OrOne") => {
+                Ty::number(1)
+            }
             None => self.infer.fresh(Class::Any),
         };
         declared.iter().enumerate().map(argument).collect()
