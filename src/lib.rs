@@ -1,6 +1,9 @@
 #![allow(dead_code, unused_imports)]
 mod check;
+mod device;
 mod diagnostic;
 mod formats;
+mod ir;
+mod lower;
 mod syntax;
 mod types;

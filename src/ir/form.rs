@@ -35,6 +35,19 @@ impl Form {
         self.terms.iter().fold(0, |all, (_, factor)| gcd(all, factor.unsigned_abs()))
     }
 
+    /// Whether it is a multiple of a positive number, whatever its atoms are.
+    pub fn is_multiple_of(&self, number: i128) -> bool {
+        i128::from(self.divisor()) % number == 0 && self.constant % number == 0
+    }
+
+    /// The smallest sum that is at most zero exactly when this one is.
+    pub fn tightened(mut self) -> Form {
+        let divisor = self.divisor().max(1) as i64;
+        self.terms.iter_mut().for_each(|(_, factor)| *factor /= divisor);
+        self.constant = -(-self.constant).div_euclid(divisor.into());
+        self
+    }
+
     pub fn shifted(mut self, by: i128) -> Form {
         self.constant += by;
         self

@@ -119,6 +119,18 @@ impl Graph {
         (0..self.nodes.len() as u32).map(Value)
     }
 
+    /// `roots` and all that they are computed from, in order.
+    pub fn needed_for(&self, roots: &[Value]) -> Vec<Value> {
+        let mut needed = vec![false; self.len()];
+        roots.iter().for_each(|value| needed[value.at()] = true);
+        for value in self.values().rev() {
+            if needed[value.at()] {
+                self.op(value).operands().for_each(|operand| needed[operand.at()] = true);
+            }
+        }
+        self.values().filter(|value| needed[value.at()]).collect()
+    }
+
     #[inline]
     pub fn op(&self, value: Value) -> Op {
         self.nodes[value.at()].op

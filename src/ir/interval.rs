@@ -44,7 +44,10 @@ impl Interval {
 
     fn corners(self, other: Interval, op: impl Fn(i128, i128) -> i128) -> Interval {
         let corner = |a: i128, b: i128| Interval::exactly(op(a, b));
-        corner(self.low, other.low).hull(corner(self.low, other.high)).hull(corner(self.high, other.low)).hull(corner(self.high, other.high))
+        corner(self.low, other.low)
+            .hull(corner(self.low, other.high))
+            .hull(corner(self.high, other.low))
+            .hull(corner(self.high, other.high))
     }
 
     pub fn plus(self, other: Interval) -> Interval {

@@ -23,6 +23,7 @@
 mod address;
 mod builder;
 mod copy;
+mod facts;
 mod form;
 mod graph;
 mod interval;
@@ -38,13 +39,15 @@ mod uniformity;
 mod verify;
 
 pub use builder::{Builder, Effects};
-pub use copy::{Renaming, Rewrite, copy_statement};
+pub use copy::{Renaming, Rewrite, copy_statement, copy_value};
+pub use facts::{Facts, watch_inputs};
 pub use form::Form;
 pub use graph::{Graph, Op, Value};
 pub use interval::Interval;
 pub use passes::{legalise, promote_locals};
-pub use plan::{Facts, Plan};
+pub use plan::Plan;
 pub use prologue::Prologue;
+pub use prove::Given;
 pub use report::{Shown, Site, SiteId, Sites};
 pub use statement::{Address, For, Label, Report, Scope, Stmt, Var, each_statement};
 pub use uniformity::check_uniformity;
@@ -54,6 +57,8 @@ use crate::types::Scalar;
 use std::sync::Arc;
 
 pub const WARP: usize = 32;
+/// Sums of a few numbers up to this size are still cheap to reason about, and each fits an `i32`.
+pub const SMALL: i128 = 1 << 30;
 
 #[derive(Clone)]
 pub struct Kernel {
@@ -65,6 +70,8 @@ pub struct Kernel {
     pub parameters: Vec<Value>,
     pub body: Vec<Stmt>,
     pub sites: Arc<Sites>,
+    /// Empty but in a raw kernel.
+    watched: facts::Watched,
 }
 
 /// The points of a flat kernel, or the blocks and threads of a block kernel.
@@ -74,6 +81,8 @@ pub struct Space {
     pub axes: Vec<Axis>,
     /// A thread's number in its block, and how many there are. `None` for a flat kernel.
     pub threads: Option<(Value, usize)>,
+    /// Of a raw kernel: the indices as the source sees them.
+    pub point: Vec<Value>,
 }
 
 /// `index` runs from 0 up to `count`, which the host computes and is at least 1.
@@ -98,14 +107,18 @@ pub struct Memory {
     pub align: usize,
     /// The size of what the source calls an element.
     pub element_size: usize,
-    /// Whether the index of each [`Address`] in it fits an `i32`.
+    pub element_align: usize,
+    /// Whether it spans at most [`SMALL`] times its element's alignment.
     pub small: bool,
 }
 
 #[derive(Clone)]
 pub enum MemoryKind {
     /// The launch's buffer of this number. `view` is `None` for one borrowed value.
-    Global { buffer: usize, view: Option<ViewInputs> },
+    Global {
+        buffer: usize,
+        view: Option<ViewInputs>,
+    },
     /// One for each block, zero when it starts.
     Shared(SharedSize),
     /// This many bytes for each thread, unspecified until stored.
@@ -146,7 +159,9 @@ impl Kernel {
                     layout.fixed.push((id, layout.fixed_bytes));
                     layout.fixed_bytes += bytes.next_multiple_of(SharedLayout::ALIGN);
                 }
-                MemoryKind::Shared(SharedSize::Launch(extents)) => layout.sized.push((id, extents, memory.element_size)),
+                MemoryKind::Shared(SharedSize::Launch(extents)) => {
+                    layout.sized.push((id, extents, memory.element_size))
+                }
                 _ => {}
             }
         }
@@ -167,7 +182,12 @@ impl SharedLayout {
     pub const ALIGN: usize = 16;
 
     /// Tells `place` the offset of each of `sized` in turn, and gives the size of the whole, if within `limit`.
-    pub fn place(&self, inputs: &[u64], limit: usize, mut place: impl FnMut(usize)) -> crate::diagnostic::Result<usize> {
+    pub fn place(
+        &self,
+        inputs: &[u64],
+        limit: usize,
+        mut place: impl FnMut(usize),
+    ) -> crate::diagnostic::Result<usize> {
         let mut total = self.fixed_bytes as u128;
         for (_, extents, element_size) in &self.sized {
             place(total as usize);

@@ -13,15 +13,8 @@ pub struct Prologue {
 
 impl Prologue {
     pub fn new(graph: &Graph, outputs: &[Value]) -> Prologue {
-        let mut needed = vec![false; graph.len()];
-        outputs.iter().for_each(|value| needed[value.at()] = true);
-        for value in graph.values().rev() {
-            if needed[value.at()] {
-                graph.op(value).operands().for_each(|operand| needed[operand.at()] = true);
-            }
-        }
         let (mut steps, mut step_of) = (Vec::new(), vec![0; graph.len()]);
-        for value in graph.values().filter(|value| needed[value.at()]) {
+        for value in graph.needed_for(outputs) {
             step_of[value.at()] = steps.len() as u32;
             let op = graph.op(value);
             steps.push((op.map(|operand| Value(step_of[operand.at()])), graph.ty(value), graph.operand_type(value)));

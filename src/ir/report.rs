@@ -54,7 +54,11 @@ impl Sites {
             match &site.shown[at] {
                 Shown::Plain(ty) => render_plain(ty, &values[at], spec, out),
                 Shown::Text(text) => {
-                    spec.pad(&text.chars().take(spec.precision.unwrap_or(usize::MAX)).collect::<String>(), Align::Left, out);
+                    spec.pad(
+                        &text.chars().take(spec.precision.unwrap_or(usize::MAX)).collect::<String>(),
+                        Align::Left,
+                        out,
+                    );
                 }
             }
             Ok(())
@@ -64,7 +68,8 @@ impl Sites {
 
     /// Says which point, or which thread of which block, has these values of the indices.
     pub fn point(&self, values: &[u64]) -> String {
-        let named: Vec<String> = self.indices.iter().zip(values).map(|(name, value)| format!("{name} = {}", *value as i64)).collect();
+        let named: Vec<String> =
+            self.indices.iter().zip(values).map(|(name, value)| format!("{name} = {}", *value as i64)).collect();
         let (blocks, threads) = named.split_at(named.len().saturating_sub(self.thread_indices));
         match threads {
             [] => format!("point {}", blocks.join(", ")),

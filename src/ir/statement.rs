@@ -60,10 +60,21 @@ pub enum Stmt {
     Load(Value, Address),
     Store(Address, Value),
     /// Relaxed. `result` is the old value, and `expected` matters to a compare-and-swap alone.
-    Atomic { result: Value, op: Atomic, at: Address, operand: Value, expected: Value },
+    Atomic {
+        result: Value,
+        op: Atomic,
+        at: Address,
+        operand: Value,
+        expected: Value,
+    },
     Fence,
 
-    If { test: Value, then: Vec<Stmt>, otherwise: Vec<Stmt>, span: Span },
+    If {
+        test: Value,
+        then: Vec<Stmt>,
+        otherwise: Vec<Stmt>,
+        span: Span,
+    },
     Block(Label, Vec<Stmt>),
     Break(Label, Span),
     Loop(Vec<Stmt>),
@@ -76,15 +87,28 @@ pub enum Stmt {
     // All threads of the scope reach each of these together, unless one has faulted.
     Barrier(Scope, Span),
     /// `result` is the `value` of the lane whose number is `lane`, an `i32`, modulo 32.
-    Shuffle { result: Value, value: Value, lane: Value, span: Span },
+    Shuffle {
+        result: Value,
+        value: Value,
+        lane: Value,
+        span: Span,
+    },
     /// `result` is a `u32` with a bit for each lane.
-    Ballot { result: Value, test: Value, span: Span },
+    Ballot {
+        result: Value,
+        test: Value,
+        span: Span,
+    },
 
     // For the uniformity check. No legal kernel has these.
     /// The value must be the same throughout the scope.
     Require(Scope, Value, Span),
     /// `result` is `value`, which the library knows to be the same throughout the scope.
-    Uniform { scope: Scope, result: Value, value: Value },
+    Uniform {
+        scope: Scope,
+        result: Value,
+        value: Value,
+    },
 }
 
 /// Visits each statement at any depth, before those inside it.
@@ -167,6 +191,7 @@ impl Stmt {
     pub fn as_check(&self) -> Option<(Value, &Report)> {
         let Stmt::If { test, then, otherwise, .. } = self else { return None };
         let (Stmt::Fault(report), before) = then.split_last()? else { return None };
-        (otherwise.is_empty() && before.iter().all(|own| matches!(own, Stmt::Let(_) | Stmt::Get(..)))).then_some((*test, report))
+        (otherwise.is_empty() && before.iter().all(|own| matches!(own, Stmt::Let(_) | Stmt::Get(..))))
+            .then_some((*test, report))
     }
 }

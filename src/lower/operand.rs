@@ -31,6 +31,8 @@ pub enum Operand {
     Text(Arc<str>),
     /// The closure `id` of `body`, then each of its captures.
     Closure { body: Arc<Body>, id: ExprId, captures: Vec<Operand> },
+    /// A function that is not known yet. Such a kernel is only vetted or shown, never launched.
+    AnyFunction,
     /// In a fusion: an array that is the very view being written. Adds nothing.
     Target,
 }

@@ -1,0 +1,15 @@
+//! The passes, each from a kernel to a better one.
+
+mod halves;
+mod jumps;
+mod narrow;
+mod preconditions;
+mod promote;
+mod simplify;
+mod version;
+
+pub use narrow::legalise;
+pub use preconditions::{FIRST_FLAG, find_preconditions};
+pub use promote::promote_locals;
+pub use simplify::{InputRule, simplify, simplify_again};
+pub use version::version_loops;
