@@ -1,5 +1,6 @@
 #![allow(dead_code, unused_imports)]
 mod check;
+mod codegen;
 mod device;
 mod diagnostic;
 mod formats;

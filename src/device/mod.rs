@@ -3,6 +3,7 @@
 //! Memory is named by its address, which on `cpu` and `debug` is a host pointer. The callers keep the promises that
 //! the `unsafe` methods ask for; `runtime` is the only one.
 
+pub mod cpu;
 pub mod debug;
 mod host_memory;
 

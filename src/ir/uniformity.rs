@@ -106,7 +106,10 @@ impl Analysis<'_> {
             Stmt::Let(value) => self.computed(*value),
             Stmt::Get(_, var) => self.place(var.0 as usize).map_or(used, |spread| *spread),
             Stmt::Set(var, _) => {
-                return Ok(self.place(var.0 as usize).into_iter().for_each(|spread| *spread = used.max(control.spread)));
+                return Ok(self
+                    .place(var.0 as usize)
+                    .into_iter()
+                    .for_each(|spread| *spread = used.max(control.spread)));
             }
             Stmt::Load(..) if memory.is_some_and(|(memory, _)| !memory.writable) => used,
             Stmt::Load(..) | Stmt::Store(..) | Stmt::Atomic { .. } => match local.and_then(|at| self.place(at)) {

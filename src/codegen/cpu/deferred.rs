@@ -1,0 +1,76 @@
+//! The varying values that are made where they are used, and not where they are defined.
+
+use super::divergence::Divergence;
+use super::shape::Shape;
+use crate::ir::{Kernel, Op, Stmt, Value, each_statement};
+use crate::types::Scalar;
+use crate::types::arithmetic::{Binary, Unary};
+use rustc_hash::FxHashMap;
+
+/// A condition of more comparisons than this is computed once.
+const MAX_COMPARISONS: usize = 8;
+
+#[derive(Default)]
+pub struct Deferred {
+    /// The lanes of values that follow from the thread's number, and are the same in every group.
+    patterns: FxHashMap<Value, Vec<u64>>,
+    /// Conditions on linear values, each with its number of comparisons. Scalar code can often settle them.
+    conditions: FxHashMap<Value, usize>,
+}
+
+impl Deferred {
+    pub fn new(kernel: &Kernel, divergence: &Divergence) -> Deferred {
+        let graph = &kernel.graph;
+        let mut deferred = Deferred { patterns: patterns(kernel, divergence.lanes), conditions: FxHashMap::default() };
+        each_statement(&kernel.body, &mut |statement| {
+            let Stmt::Let(value) = *statement else { return };
+            let is_linear = |operand: Value| divergence.shape(operand) != Shape::Varying;
+            let weight =
+                |operand| if is_linear(operand) { Some(0) } else { deferred.conditions.get(&operand).copied() };
+            let comparisons = match graph.op(value) {
+                _ if graph.ty(value) != Scalar::Bool || is_linear(value) => None,
+                Op::Compare(_, a, b) | Op::Below(a, b) => (is_linear(a) && is_linear(b)).then_some(1),
+                Op::Unary(Unary::Not, a) => weight(a).map(|a| a + 1),
+                Op::Binary(Binary::And | Binary::Or, a, b) => {
+                    weight(a).zip(weight(b)).map(|(a, b)| a.max(1) + b.max(1))
+                }
+                _ => None,
+            };
+            deferred
+                .conditions
+                .extend(comparisons.filter(|count| *count <= MAX_COMPARISONS).map(|count| (value, count)));
+        });
+        deferred
+    }
+
+    pub fn pattern(&self, value: Value) -> Option<&[u64]> {
+        self.patterns.get(&value).map(Vec::as_slice)
+    }
+
+    pub fn is_condition(&self, value: Value) -> bool {
+        self.conditions.contains_key(&value) && self.pattern(value).is_none()
+    }
+}
+
+fn patterns(kernel: &Kernel, lanes: usize) -> FxHashMap<Value, Vec<u64>> {
+    let graph = &kernel.graph;
+    let mut tables = FxHashMap::<Value, Vec<u64>>::default();
+    let Some((thread, threads)) = kernel.space.threads.filter(|_| lanes > 1) else { return tables };
+    let threads = threads.next_multiple_of(lanes);
+    tables.insert(thread, (0..threads as u64).collect());
+    each_statement(&kernel.body, &mut |statement| {
+        let Stmt::Let(value) = *statement else { return };
+        let op = graph.op(value);
+        if op.operands().all(|operand| graph.constant(operand).is_some() || tables.contains_key(&operand)) {
+            let (ty, from) = (graph.ty(value), graph.operand_type(value));
+            let of = |at: usize| op.evaluate(ty, from, |own| graph.constant(own).unwrap_or_else(|| tables[&own][at]));
+            tables.insert(value, (0..threads).map(of).collect());
+        }
+    });
+    tables.retain(|_, table| {
+        let repeats = table.chunks(lanes).all(|group| *group == table[..lanes]);
+        table.truncate(lanes);
+        repeats
+    });
+    tables
+}

@@ -1,0 +1,334 @@
+//! Building blocks on Cranelift values. A *piece* is one scalar or one 128-bit vector, and most take either.
+//!
+//! Every integer and half float of up to 32 bits is an `i32`, in canonical form. A `bool` is an `i8` that is 0 or 1,
+//! or in a vector a *mask*: lanes of 32 or 64 bits that are all zeros or all ones.
+
+use crate::types::Scalar;
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
+use cranelift_codegen::ir::types::{F32, F64, I8, I8X16, I32, I32X4, I64, I64X2};
+use cranelift_codegen::ir::{Block, ConstantData, Endianness, InstBuilder, MemFlagsData, Type, Value};
+use cranelift_frontend::FunctionBuilder;
+use smallvec::SmallVec;
+
+pub type Piece = Value;
+/// A group's lanes, in order.
+pub type Parts = SmallVec<[Piece; 8]>;
+
+/// Accesses are in range, but a vector's need not be aligned.
+pub const MEMORY: MemFlagsData = MemFlagsData::new().with_notrap();
+
+pub struct Simd<'f> {
+    pub builder: FunctionBuilder<'f>,
+    pub lanes: usize,
+    pub has_blend: bool,
+    /// Whether new blocks are out of the way of the usual path.
+    pub cold: bool,
+}
+
+impl<'f> std::ops::Deref for Simd<'f> {
+    type Target = FunctionBuilder<'f>;
+    fn deref(&self) -> &FunctionBuilder<'f> {
+        &self.builder
+    }
+}
+
+impl std::ops::DerefMut for Simd<'_> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.builder
+    }
+}
+
+pub fn scalar_type(ty: Scalar) -> Type {
+    match ty {
+        Scalar::Bool => I8,
+        Scalar::F32 => F32,
+        Scalar::F64 => F64,
+        Scalar::I64 | Scalar::U64 => I64,
+        _ => I32,
+    }
+}
+
+/// The vector of a scalar type.
+pub fn vector_of(lane: Type) -> Type {
+    lane.by(16 / lane.bytes()).unwrap_or(I32X4)
+}
+
+pub fn vector_type(ty: Scalar) -> Type {
+    if ty == Scalar::Bool { I32X4 } else { vector_of(scalar_type(ty)) }
+}
+
+impl Simd<'_> {
+    pub fn block(&mut self) -> Block {
+        let block = self.create_block();
+        if self.cold {
+            self.set_cold_block(block);
+        }
+        block
+    }
+
+    /// Goes on in a block to which nothing more will jump.
+    pub fn enter(&mut self, block: Block) {
+        self.seal_block(block);
+        self.switch_to_block(block);
+    }
+
+    pub fn fall_into(&mut self, block: Block) {
+        self.ins().jump(block, &[]);
+        self.enter(block);
+    }
+
+    /// Goes on in a block that nothing reaches, and that Cranelift will drop.
+    pub fn abandon(&mut self) {
+        let unreachable = self.block();
+        self.enter(unreachable);
+    }
+
+    pub fn jump_away(&mut self, target: Block) {
+        self.ins().jump(target, &[]);
+        self.abandon();
+    }
+
+    pub fn branch(&mut self, test: Piece, yes: Block, no: Block) {
+        self.ins().brif(test, yes, &[], no, &[]);
+    }
+
+    /// Goes on only if `test` is `wanted`.
+    pub fn require(&mut self, test: Piece, wanted: bool, otherwise: Block) {
+        let next = self.block();
+        if wanted {
+            self.branch(test, next, otherwise)
+        } else {
+            self.branch(test, otherwise, next)
+        }
+        self.enter(next);
+    }
+
+    pub fn type_of(&self, piece: Piece) -> Type {
+        self.func.dfg.value_type(piece)
+    }
+
+    /// How many vectors of this type hold a group.
+    pub fn part_count(&self, vector: Type) -> usize {
+        self.lanes / vector.lane_count() as usize
+    }
+
+    pub fn constant(&mut self, ty: Type, bits: u64) -> Piece {
+        match ty {
+            F32 => self.ins().f32const(Ieee32::with_bits(bits as u32)),
+            F64 => self.ins().f64const(Ieee64::with_bits(bits)),
+            _ if ty.is_vector() => self.vector_constant(ty, |_| bits),
+            _ => self.ins().iconst(ty, (bits & (u64::MAX >> (64 - ty.bits()))) as i64),
+        }
+    }
+
+    pub fn vector_constant(&mut self, ty: Type, lane: impl Fn(usize) -> u64) -> Piece {
+        let width = ty.lane_type().bytes() as usize;
+        let bytes: ConstantData = (0..16).map(|at| lane(at / width).to_le_bytes()[at % width]).collect();
+        let handle = self.func.dfg.constants.insert(bytes);
+        self.ins().vconst(ty, handle)
+    }
+
+    /// A constant for each lane of the group.
+    pub fn constants(&mut self, ty: Type, lane: impl Fn(usize) -> u64) -> Parts {
+        let each = ty.lane_count() as usize;
+        (0..self.part_count(ty)).map(|part| self.vector_constant(ty, |at| lane(part * each + at))).collect()
+    }
+
+    pub fn repeated(&self, vector: Piece) -> Parts {
+        Parts::from_elem(vector, self.part_count(self.type_of(vector)))
+    }
+
+    pub fn constant_like(&mut self, piece: Piece, bits: u64) -> Piece {
+        self.constant(self.type_of(piece), bits)
+    }
+
+    pub fn reinterpret(&mut self, ty: Type, piece: Piece) -> Piece {
+        if self.type_of(piece) == ty {
+            return piece;
+        }
+        self.ins().bitcast(ty, MemFlagsData::new().with_endianness(Endianness::Little), piece)
+    }
+
+    pub fn as_integer(&mut self, piece: Piece) -> Piece {
+        self.reinterpret(self.type_of(piece).as_int(), piece)
+    }
+
+    pub fn plus(&mut self, piece: Piece, number: i64) -> Piece {
+        if number == 0 {
+            return piece;
+        }
+        let number = self.constant_like(piece, number as u64);
+        self.ins().iadd(piece, number)
+    }
+
+    pub fn times(&mut self, piece: Piece, number: i64) -> Piece {
+        if number > 0 && number.count_ones() == 1 && number.trailing_zeros() < self.type_of(piece).lane_bits() {
+            return self.shift_left(piece, number.trailing_zeros());
+        }
+        let number = self.constant_like(piece, number as u64);
+        self.ins().imul(piece, number)
+    }
+
+    pub fn and_bits(&mut self, piece: Piece, bits: u64) -> Piece {
+        let bits = self.constant_like(piece, bits);
+        self.ins().band(piece, bits)
+    }
+
+    pub fn shift_left(&mut self, piece: Piece, count: u32) -> Piece {
+        if count == 0 { piece } else { self.ins().ishl_imm_u(piece, i64::from(count)) }
+    }
+
+    pub fn shift_right(&mut self, piece: Piece, count: u32, signed: bool) -> Piece {
+        let count = self.constant(I32, count.into());
+        if signed { self.ins().sshr(piece, count) } else { self.ins().ushr(piece, count) }
+    }
+
+    pub fn compare_with(&mut self, condition: IntCC, piece: Piece, bits: u64) -> Piece {
+        let bits = self.constant_like(piece, bits);
+        self.ins().icmp(condition, piece, bits)
+    }
+
+    /// `test` is a `bool`, or a mask with the lanes of the others.
+    pub fn choose(&mut self, test: Piece, yes: Piece, no: Piece) -> Piece {
+        let ty = self.type_of(yes);
+        if ty.is_vector() && self.has_blend {
+            let (yes, no) = (self.as_integer(yes), self.as_integer(no));
+            let chosen = self.ins().blendv(test, yes, no);
+            return self.reinterpret(ty, chosen);
+        }
+        if ty.is_int() {
+            return self.ins().select(test, yes, no);
+        }
+        // Cranelift's `select` of floats is a branch on x86-64.
+        let mask = if ty.is_vector() { test } else { self.ins().bmask(ty.as_int(), test) };
+        let mask = self.reinterpret(ty, mask);
+        self.ins().bitselect(mask, yes, no)
+    }
+
+    /// A vector of type `ty` whose every byte is the one of `first` then `second` that `source` numbers.
+    pub fn pick(&mut self, ty: Type, first: Piece, second: Piece, source: impl Fn(usize) -> usize) -> Piece {
+        let same = first == second;
+        let order: ConstantData = (0..16).map(|at| (source(at) % if same { 16 } else { 32 }) as u8).collect();
+        let order = self.func.dfg.immediates.push(order);
+        let first = self.reinterpret(I8X16, first);
+        let second = if same { first } else { self.reinterpret(I8X16, second) };
+        let picked = self.ins().shuffle(first, second, order);
+        self.reinterpret(ty, picked)
+    }
+
+    /// The same, in lanes of `ty`.
+    pub fn pick_lanes(&mut self, ty: Type, first: Piece, second: Piece, source: impl Fn(usize) -> usize) -> Piece {
+        let width = ty.lane_type().bytes() as usize;
+        self.pick(ty, first, second, |at| source(at / width) * width + at % width)
+    }
+
+    pub fn element(&mut self, parts: &[Piece], lane: usize) -> Piece {
+        let each = self.type_of(parts[0]).lane_count() as usize;
+        self.ins().extractlane(parts[lane / each], (lane % each) as u8)
+    }
+
+    /// Puts a scalar in the next free lane, which is `lane`.
+    pub fn append(&mut self, parts: &mut Parts, lane: usize, scalar: Piece) {
+        let ty = vector_of(self.type_of(scalar));
+        match (lane % ty.lane_count() as usize, parts.last_mut()) {
+            (at @ 1.., Some(last)) => *last = self.ins().insertlane(*last, scalar, at as u8),
+            _ => parts.push(self.ins().scalar_to_vector(ty, scalar)),
+        }
+    }
+
+    /// Does on each lane of a piece what has no vector instruction.
+    pub fn by_element(&mut self, a: Piece, b: Piece, op: impl Fn(&mut Self, Piece, Piece) -> Piece) -> Piece {
+        if !self.type_of(a).is_vector() {
+            return op(self, a, b);
+        }
+        let mut result = Parts::new();
+        for lane in 0..self.type_of(a).lane_count() as usize {
+            let (a, b) = (self.element(&[a], lane), self.element(&[b], lane));
+            let scalar = op(self, a, b);
+            self.append(&mut result, lane, scalar);
+        }
+        result[0]
+    }
+
+    pub fn map(&mut self, parts: &[Piece], mut op: impl FnMut(&mut Self, Piece) -> Piece) -> Parts {
+        parts.iter().map(|part| op(self, *part)).collect()
+    }
+
+    pub fn zip(&mut self, a: &[Piece], b: &[Piece], mut op: impl FnMut(&mut Self, Piece, Piece) -> Piece) -> Parts {
+        a.iter().zip(b).map(|(a, b)| op(self, *a, *b)).collect()
+    }
+
+    /// The low halves of lanes of 64 bits.
+    pub fn low_halves(&mut self, parts: &[Piece]) -> Parts {
+        parts.chunks(2).map(|pair| self.pick_lanes(I32X4, pair[0], pair[1], |at| 2 * at)).collect()
+    }
+
+    /// A mask with the lanes of the vector type `like`.
+    pub fn mask_for(&mut self, like: Type, mask: &[Piece]) -> Parts {
+        match (self.type_of(mask[0]).lane_bits(), like.lane_bits()) {
+            (64, 32) => self.low_halves(mask),
+            (32, 64) => {
+                let halves = mask.iter().flat_map(|part| [(*part, 0), (*part, 2)]);
+                halves.map(|(part, from)| self.pick(I64X2, part, part, |at| (from + at / 8) * 4 + at % 4)).collect()
+            }
+            _ => mask.into(),
+        }
+    }
+
+    pub fn blend(&mut self, mask: &[Piece], yes: &[Piece], no: &[Piece]) -> Parts {
+        let mask = self.mask_for(self.type_of(yes[0]), mask);
+        (0..yes.len()).map(|part| self.choose(mask[part], yes[part], no[part])).collect()
+    }
+
+    fn fold(&mut self, parts: &[Piece], op: &impl Fn(&mut Self, Piece, Piece) -> Piece) -> Piece {
+        if let [only] = parts {
+            return *only;
+        }
+        let (low, high) = parts.split_at(parts.len() / 2);
+        let (low, high) = (self.fold(low, op), self.fold(high, op));
+        op(self, low, high)
+    }
+
+    pub fn any(&mut self, mask: &[Piece]) -> Piece {
+        let either = self.fold(mask, &|simd, a, b| simd.ins().bor(a, b));
+        self.ins().vany_true(either)
+    }
+
+    pub fn all(&mut self, mask: &[Piece]) -> Piece {
+        let both = self.fold(mask, &|simd, a, b| simd.ins().band(a, b));
+        let bits = self.ins().vhigh_bits(I32, both);
+        self.compare_with(IntCC::Equal, bits, (1 << self.type_of(both).lane_count()) - 1)
+    }
+
+    /// An `i32` with a bit for each lane of a mask.
+    pub fn bits(&mut self, mask: &[Piece]) -> Piece {
+        let mut mask = self.mask_for(I32X4, mask);
+        if mask.len() >= 4 {
+            for _ in 0..2 {
+                mask = mask.chunks(2).map(|pair| self.ins().snarrow(pair[0], pair[1])).collect();
+            }
+        }
+        let mut words = Parts::new();
+        for (at, part) in (0..).zip(mask) {
+            let bits = self.ins().vhigh_bits(I32, part);
+            words.push(self.shift_left(bits, at * self.type_of(part).lane_count()));
+        }
+        self.fold(&words, &|simd, a, b| simd.ins().bor(a, b))
+    }
+
+    pub fn load_parts(&mut self, ty: Type, pointer: Piece, offset: i32) -> Parts {
+        (0..self.part_count(ty) as i32).map(|part| self.ins().load(ty, MEMORY, pointer, offset + 16 * part)).collect()
+    }
+
+    pub fn store_parts(&mut self, parts: &[Piece], pointer: Piece, offset: i32) {
+        for (at, part) in (0..).zip(parts) {
+            self.ins().store(MEMORY, *part, pointer, offset + 16 * at);
+        }
+    }
+
+    /// Splits `pointer + offset` so that the offset fits an instruction, with room for a group's vectors.
+    pub fn displaced(&mut self, pointer: Piece, offset: i64) -> (Piece, i32) {
+        if offset.unsigned_abs() < 1 << 30 { (pointer, offset as i32) } else { (self.plus(pointer, offset), 0) }
+    }
+}

@@ -1,0 +1,325 @@
+//! Values and variables: a scalar for what is linear across the lanes, and vectors for the rest.
+
+use super::simd::{MEMORY, Parts, Piece, scalar_type, vector_of, vector_type};
+use super::{Emitter, Variables};
+use crate::codegen::cpu::shape::{Shape, extension};
+use crate::codegen::cpu::storage::lane_bytes;
+use crate::ir::{Op, Value, Var};
+use crate::types::Scalar;
+use crate::types::arithmetic::{Binary, Compare};
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I32X4;
+use cranelift_codegen::ir::{InstBuilder, Type, ValueDef};
+use smallvec::smallvec;
+
+#[derive(Clone)]
+pub enum Held {
+    /// It is made where it is used: a constant, a deferred value, or one that an earlier region stored.
+    Nothing,
+    /// The first lane's, and the number of loops around its definition.
+    Scalar(Piece, u32),
+    Vectors(Parts),
+}
+
+impl Emitter<'_> {
+    pub(super) fn shape(&self, value: Value) -> Shape {
+        self.divergence.shape(value)
+    }
+
+    pub(super) fn is_varying(&self, value: Value) -> bool {
+        self.shape(value) == Shape::Varying
+    }
+
+    pub(super) fn hold(&mut self, value: Value, scalar: Piece) {
+        self.held[value.at()] = Held::Scalar(scalar, self.loop_depth);
+    }
+
+    /// Gives a value its pieces, which later regions may want too.
+    pub(super) fn define(&mut self, value: Value, pieces: Parts) {
+        if let Some(array) = self.storage.values.get(&value) {
+            self.store_kept(*array, self.graph.ty(value), &pieces);
+        }
+        if self.is_varying(value) { self.held[value.at()] = Held::Vectors(pieces) } else { self.hold(value, pieces[0]) }
+    }
+
+    /// Where a thread's entry of an array in the scratch is.
+    pub(super) fn kept(&mut self, array: usize, ty: Scalar, thread: Piece) -> (Piece, i32) {
+        let distance = self.simd.times(thread, lane_bytes(ty) as i64);
+        let pointer = self.simd.ins().iadd(self.scratch, distance);
+        self.simd.displaced(pointer, array as i64)
+    }
+
+    pub(super) fn store_kept(&mut self, array: usize, ty: Scalar, pieces: &[Piece]) {
+        let (pointer, offset) = self.kept(array, ty, self.first_thread);
+        let is_mask = ty == Scalar::Bool && self.simd.type_of(pieces[0]).is_vector();
+        let pieces = if is_mask { self.simd.mask_for(I32X4, pieces) } else { pieces.into() };
+        self.simd.store_parts(&pieces, pointer, offset);
+    }
+
+    pub(super) fn load_kept(&mut self, array: usize, ty: Scalar, shape: Shape) -> Parts {
+        let (pointer, offset) = self.kept(array, ty, self.first_thread);
+        match shape {
+            Shape::Varying => self.simd.load_parts(vector_type(ty), pointer, offset),
+            Shape::Linear { .. } => smallvec![self.simd.ins().load(scalar_type(ty), MEMORY, pointer, offset)],
+        }
+    }
+
+    /// The first lane of a linear value.
+    pub(super) fn scalar(&mut self, value: Value) -> Piece {
+        match self.held[value.at()] {
+            Held::Scalar(scalar, _) => scalar,
+            _ => self.simd.constant(scalar_type(self.graph.ty(value)), self.graph.constant(value).unwrap_or(0)),
+        }
+    }
+
+    /// Whether [`Emitter::scalar`] has a linear value, which it may not if another region computed it.
+    pub(super) fn has_scalar(&self, value: Value) -> bool {
+        matches!(self.held[value.at()], Held::Scalar(..)) || self.graph.constant(value).is_some()
+    }
+
+    /// All the lanes of a value of any shape.
+    pub(super) fn vectors(&mut self, value: Value) -> Parts {
+        let ty = self.graph.ty(value);
+        let vector = if ty == Scalar::Bool { self.mask_type } else { vector_type(ty) };
+        let lane_of = |bits: u64| if ty == Scalar::Bool { bits.wrapping_neg() } else { bits };
+        if let Some(bits) = self.graph.constant(value) {
+            let constant = self.simd.constant(vector, lane_of(bits));
+            return self.simd.repeated(constant);
+        }
+        if let Some(pattern) = self.deferred.pattern(value) {
+            return self.simd.constants(vector, |lane| lane_of(pattern[lane]));
+        }
+        match self.held[value.at()].clone() {
+            Held::Vectors(parts) => parts,
+            Held::Scalar(scalar, depth) => {
+                let splat = if depth < self.loop_depth {
+                    self.hoisted_splat(vector, scalar)
+                } else {
+                    self.splat(vector, scalar)
+                };
+                self.spread(splat, self.shape(value))
+            }
+            Held::Nothing => match self.storage.values.get(&value) {
+                Some(array) if !self.deferred.is_condition(value) => self.load_kept(*array, ty, Shape::Varying),
+                _ => self.operation(value, true),
+            },
+        }
+    }
+
+    /// The lanes of a linear value, from a splat of its first.
+    pub(super) fn spread(&mut self, splat: Piece, shape: Shape) -> Parts {
+        let bases = self.simd.repeated(splat);
+        let Some(stride) = shape.stride().filter(|stride| *stride != 0) else { return bases };
+        let steps = self.simd.constants(self.simd.type_of(splat), |lane| (lane as i64 * stride) as u64);
+        self.simd.zip(&bases, &steps, |simd, base, step| simd.ins().iadd(base, step))
+    }
+
+    fn splat(&mut self, vector: Type, scalar: Piece) -> Piece {
+        splat_at(&mut self.simd.cursor(), vector, scalar)
+    }
+
+    fn hoisted_splat(&mut self, vector: Type, scalar: Piece) -> Piece {
+        let function = &mut *self.simd.builder.func;
+        *self.splats.entry(scalar).or_insert_with(|| {
+            let definition = function.dfg.value_def(scalar);
+            let mut cursor = match definition {
+                ValueDef::Result(instruction, _) => FuncCursor::new(function).after_inst(instruction),
+                _ => FuncCursor::new(function).at_first_insertion_point(definition.unwrap_block()),
+            };
+            splat_at(&mut cursor, vector, scalar)
+        })
+    }
+
+    pub(super) fn pieces(&mut self, value: Value, as_vectors: bool) -> Parts {
+        if as_vectors { self.vectors(value) } else { smallvec![self.scalar(value)] }
+    }
+
+    /// A `bool`'s lanes in the width of the active mask.
+    pub(super) fn condition(&mut self, test: Value) -> Parts {
+        let lanes = self.vectors(test);
+        self.simd.mask_for(self.mask_type, &lanes)
+    }
+
+    pub(super) fn compute(&mut self, value: Value) {
+        let is_varying = self.is_varying(value);
+        if is_varying && (self.deferred.pattern(value).is_some() || self.deferred.is_condition(value)) {
+            if let Some(array) = self.storage.values.get(&value).copied() {
+                let lanes = self.vectors(value);
+                self.store_kept(array, self.graph.ty(value), &lanes);
+            }
+            return;
+        }
+        let pieces = self.operation(value, is_varying);
+        self.define(value, pieces);
+    }
+
+    /// Computes all the lanes, or only the first.
+    fn operation(&mut self, value: Value, as_vectors: bool) -> Parts {
+        let graph = self.graph;
+        let (ty, from) = (graph.ty(value), graph.operand_type(value));
+        match graph.op(value) {
+            Op::Unary(op, a) => {
+                let a = self.pieces(a, as_vectors);
+                self.simd.map(&a, |simd, a| simd.unary(op, ty, a))
+            }
+            Op::Binary(op, a, b) => self.binary(op, ty, [a, b], as_vectors),
+            Op::Compare(op, a, b) => {
+                let [a, b] = self.pair([a, b], as_vectors);
+                self.simd.zip(&a, &b, |simd, a, b| simd.compare(op, from, a, b))
+            }
+            Op::Below(a, b) => {
+                let [a, b] = self.pair([a, b], as_vectors);
+                self.simd.zip(&a, &b, |simd, a, b| simd.ins().icmp(IntCC::UnsignedLessThan, a, b))
+            }
+            Op::Fma(a, b, c) => {
+                let [a, b, c] = [a, b, c].map(|operand| self.pieces(operand, as_vectors));
+                (0..a.len()).map(|part| self.simd.ins().fma(a[part], b[part], c[part])).collect()
+            }
+            Op::Select(test, a, b) => self.select(test, [a, b], as_vectors),
+            Op::Cast(a) => self.cast(a, ty, as_vectors),
+            Op::Bitcast(a) => {
+                let (a, to) = (self.pieces(a, as_vectors), if as_vectors { vector_type(ty) } else { scalar_type(ty) });
+                self.simd.map(&a, |simd, a| {
+                    let bits = simd.reinterpret(to, a);
+                    simd.wrap(ty, bits)
+                })
+            }
+            // No legal kernel computes any of these.
+            Op::Constant(_) | Op::Input(_) | Op::Bound | Op::Approximate(..) => self.zeros(ty, as_vectors),
+        }
+    }
+
+    pub(super) fn zeros(&mut self, ty: Scalar, as_vectors: bool) -> Parts {
+        let types = self.piece_types(ty, as_vectors);
+        Parts::from_elem(self.simd.constant(types.0, 0), types.1)
+    }
+
+    /// Two values of one type, and if they are masks of one width.
+    fn pair(&mut self, values: [Value; 2], as_vectors: bool) -> [Parts; 2] {
+        let [a, b] = values.map(|value| self.pieces(value, as_vectors));
+        if a.len() == b.len() { [a, b] } else { [a, b].map(|mask| self.simd.mask_for(self.mask_type, &mask)) }
+    }
+
+    fn binary(&mut self, op: Binary, ty: Scalar, [a, b]: [Value; 2], as_vectors: bool) -> Parts {
+        let swaps = matches!(op, Binary::Min | Binary::Max | Binary::Mul) && self.graph.constant(a).is_some();
+        let (a, b) = if swaps { (b, a) } else { (a, b) };
+        let known = self.graph.constant(b);
+        if matches!(op, Binary::Shl | Binary::Shr) && self.shape(b).is_uniform() {
+            let (a, count) = (self.pieces(a, as_vectors), self.scalar(b));
+            return self.simd.map(&a, |simd, a| simd.binary(op, ty, a, count, known));
+        }
+        let [a, b] = self.pair([a, b], as_vectors);
+        self.simd.zip(&a, &b, |simd, a, b| simd.binary(op, ty, a, b, known))
+    }
+
+    fn select(&mut self, test: Value, arms: [Value; 2], as_vectors: bool) -> Parts {
+        let [yes, no] = self.pair(arms, as_vectors);
+        if let Op::Compare(op @ (Compare::Lt | Compare::Gt), a, b) = self.graph.op(test)
+            && matches!(self.graph.ty(a), Scalar::F32 | Scalar::F64)
+            && (arms == [a, b] || arms == [b, a])
+        {
+            let less = (op == Compare::Lt) == (arms == [a, b]);
+            return self.simd.zip(&yes, &no, |simd, yes, no| simd.first_if_beyond(less, yes, no));
+        }
+        let test = self.pieces(test, as_vectors);
+        if as_vectors { self.simd.blend(&test, &yes, &no) } else { smallvec![self.simd.choose(test[0], yes[0], no[0])] }
+    }
+
+    fn cast(&mut self, operand: Value, to: Scalar, as_vectors: bool) -> Parts {
+        let (mut from, shape) = (self.graph.ty(operand), self.shape(operand));
+        let mut pieces = self.pieces(operand, as_vectors);
+        if !as_vectors && !shape.is_uniform() && from.size() < to.size() {
+            from = extension(self.graph, operand, shape, self.simd.lanes).unwrap_or(from);
+        } else if from.is_int() && from.size() >= 4 && to.is_float() && self.graph.range(operand).fits(Scalar::I32) {
+            // Only an `i32` converts in one instruction.
+            pieces = self.simd.cast(from, Scalar::I32, &pieces);
+            from = Scalar::I32;
+        }
+        self.simd.cast(from, to, &pieces)
+    }
+
+    fn piece_types(&self, ty: Scalar, as_vectors: bool) -> (Type, usize) {
+        let vector = if ty == Scalar::Bool { self.mask_type } else { vector_of(scalar_type(ty)) };
+        if as_vectors { (vector, self.simd.part_count(vector)) } else { (scalar_type(ty), 1) }
+    }
+
+    pub(super) fn declare(&mut self, ty: Scalar, as_vectors: bool) -> Variables {
+        let (piece, count) = self.piece_types(ty, as_vectors);
+        (0..count).map(|_| self.simd.declare_var(piece)).collect()
+    }
+
+    pub(super) fn read(&mut self, variables: &Variables) -> Parts {
+        variables.iter().map(|variable| self.simd.use_var(*variable)).collect()
+    }
+
+    pub(super) fn write(&mut self, variables: &Variables, pieces: &[Piece]) {
+        let pieces =
+            if pieces.len() == variables.len() { pieces.into() } else { self.simd.mask_for(self.mask_type, pieces) };
+        variables.iter().zip(pieces).for_each(|(variable, piece)| self.simd.def_var(*variable, piece));
+    }
+
+    pub(super) fn variable_kind(&self, variable: Var) -> (Scalar, Shape) {
+        (self.kernel.variables[variable.0 as usize], self.divergence.variable(variable))
+    }
+
+    pub(super) fn registers(&mut self, variable: Var) -> Variables {
+        if !self.variables.contains_key(&variable) {
+            let (ty, shape) = self.variable_kind(variable);
+            let declared = self.declare(ty, shape == Shape::Varying);
+            self.variables.insert(variable, declared);
+        }
+        self.variables[&variable].clone()
+    }
+
+    /// The array in which a variable is, if it is not in registers.
+    fn residence(&self, variable: Var) -> Option<usize> {
+        self.storage.variables.get(&variable).copied().filter(|_| !self.cached.contains(&variable))
+    }
+
+    fn content(&mut self, variable: Var) -> Parts {
+        let (ty, shape) = self.variable_kind(variable);
+        if let Some(array) = self.residence(variable) {
+            return self.load_kept(array, ty, shape);
+        }
+        let registers = self.registers(variable);
+        self.read(&registers)
+    }
+
+    pub(super) fn get(&mut self, value: Value, variable: Var) {
+        let content = self.content(variable);
+        self.define(value, content);
+    }
+
+    pub(super) fn set(&mut self, variable: Var, value: Value, spares_idle: bool) {
+        let (ty, shape) = self.variable_kind(variable);
+        let mut pieces = self.pieces(value, shape == Shape::Varying);
+        if let Some(mask) = self.mask.lanes().filter(|_| spares_idle).cloned() {
+            let old = self.content(variable);
+            if old.len() != pieces.len() {
+                pieces = self.simd.mask_for(self.simd.type_of(old[0]), &pieces);
+            }
+            pieces = self.simd.blend(&mask, &pieces, &old);
+        }
+        if let Some(array) = self.residence(variable) {
+            return self.store_kept(array, ty, &pieces);
+        }
+        let registers = self.registers(variable);
+        self.write(&registers, &pieces);
+    }
+
+    /// Cuts variables off from what they held, which would otherwise stay in registers only to be blended away.
+    pub(super) fn clear(&mut self, variables: &[Var]) {
+        for variable in variables {
+            let ((ty, shape), registers) = (self.variable_kind(*variable), self.registers(*variable));
+            let zeros = self.zeros(ty, shape == Shape::Varying);
+            self.write(&registers, &zeros);
+        }
+    }
+}
+
+fn splat_at(cursor: &mut FuncCursor, vector: Type, scalar: Piece) -> Piece {
+    let is_bool = cursor.func.dfg.value_type(scalar) != vector.lane_type();
+    let lane = if is_bool { cursor.ins().bmask(vector.lane_type(), scalar) } else { scalar };
+    cursor.ins().splat(vector, lane)
+}

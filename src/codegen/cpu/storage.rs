@@ -1,0 +1,106 @@
+//! What a block's threads keep in the scratch from one region to the next.
+
+use super::abi::Layout;
+use super::deferred::Deferred;
+use super::divergence::Divergence;
+use super::flow::Flow;
+use super::regions::{Region, Regions, Step, each_step};
+use super::shape::Shape;
+use crate::ir::{Kernel, Stmt, Value, Var, each_statement};
+use crate::types::Scalar;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// Each offset is that of an array with an entry for each thread. What is linear fills only each group's first.
+#[derive(Default)]
+pub struct Storage {
+    pub values: FxHashMap<Value, usize>,
+    pub variables: FxHashMap<Var, usize>,
+    /// An `i32` for each thread: 0 while it runs, or one more than the label where it is parked.
+    pub parked: usize,
+}
+
+/// The bytes that a lane of this type takes, in a vector and in the scratch.
+pub fn lane_bytes(ty: Scalar) -> usize {
+    ty.size().max(4)
+}
+
+impl Region<'_> {
+    pub fn each_statement(&self, mut visit: impl FnMut(&Stmt)) {
+        self.statements.iter().for_each(|statement| each_statement(std::slice::from_ref(statement), &mut visit));
+    }
+
+    /// The values that it takes from earlier regions.
+    pub fn imports(
+        &self,
+        kernel: &Kernel,
+        regions: &Regions,
+        divergence: &Divergence,
+        deferred: &Deferred,
+    ) -> Vec<Value> {
+        let graph = &kernel.graph;
+        let is_pattern = |value: Value| divergence.shape(value) == Shape::Varying && deferred.pattern(value).is_some();
+        let mut known: FxHashSet<Value> = kernel.space.threads.iter().map(|(thread, _)| *thread).collect();
+        let mut used = Vec::new();
+        self.each_statement(|statement| {
+            statement.each_use(|value| used.push(value));
+            known.extend(statement.result());
+            if let Stmt::Let(value) = *statement {
+                used.extend(graph.op(value).operands().filter(|_| !is_pattern(value)));
+            }
+        });
+        let mut imports = Vec::new();
+        while let Some(value) = used.pop() {
+            if graph.is_invariant(value) || regions.once.contains(&value) || is_pattern(value) || !known.insert(value) {
+                continue;
+            }
+            if deferred.is_condition(value) { used.extend(graph.op(value).operands()) } else { imports.push(value) }
+        }
+        imports
+    }
+}
+
+impl Storage {
+    pub fn new(
+        kernel: &Kernel,
+        flow: &Flow,
+        regions: &Regions,
+        divergence: &Divergence,
+        deferred: &Deferred,
+        layout: &mut Layout,
+    ) -> Storage {
+        let threads = kernel.space.threads.map_or(1, |(_, threads)| threads).next_multiple_of(divergence.lanes);
+        let (mut values, mut variables) = (Vec::new(), Vec::new());
+        let (mut first_region, mut count) = (FxHashMap::default(), 0);
+        each_step(&regions.steps, &mut |step| match step {
+            Step::Region(region) => {
+                count += 1;
+                values.extend(region.imports(kernel, regions, divergence, deferred));
+                region.each_statement(|statement| {
+                    if let Stmt::Get(_, variable) | Stmt::Set(variable, _) = *statement
+                        && *first_region.entry(variable).or_insert(count) != count
+                    {
+                        variables.push(variable);
+                    }
+                });
+            }
+            Step::Control(control) => {
+                control.statement.each_use(|value| values.push(value));
+                if control.statement.is_loop() {
+                    variables.extend(flow.of(control.statement).live_inside.ones().map(|at| Var(at as u32)));
+                }
+            }
+            Step::Once(_) | Step::Break(_) => {}
+        });
+        let mut storage = Storage { parked: layout.reserve(4 * threads), ..Storage::default() };
+        let mut array = |ty: Scalar| layout.reserve(lane_bytes(ty) * threads);
+        for value in
+            values.into_iter().filter(|value| !kernel.graph.is_invariant(*value) && !regions.once.contains(value))
+        {
+            storage.values.entry(value).or_insert_with(|| array(kernel.graph.ty(value)));
+        }
+        for variable in variables.into_iter().filter(|variable| regions.per_thread.contains(variable)) {
+            storage.variables.entry(variable).or_insert_with(|| array(kernel.variables[variable.0 as usize]));
+        }
+        storage
+    }
+}

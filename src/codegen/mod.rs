@@ -1,0 +1,3 @@
+//! Legal IR to what a device can run. Nothing here calls a driver.
+
+pub mod cpu;

@@ -1,0 +1,78 @@
+//! Turns a Cranelift function into code that can be called, and frees it again.
+
+use crate::codegen::cpu::abi::Entry;
+use crate::codegen::cpu::{Target, failure};
+use crate::diagnostic::Result;
+use cranelift_codegen::Context;
+use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::ir::Function;
+use cranelift_jit::{JITBuilder, JITModule};
+use cranelift_module::{Module, default_libcall_names};
+use parking_lot::Mutex;
+
+/// Cranelift calls these where the processor has no instruction.
+macro_rules! library_calls {
+    ($($name:literal $ty:ident::$method:ident($($arg:ident),*);)*) => {
+        [$({
+            extern "C" fn call($($arg: $ty),*) -> $ty {
+                $ty::$method($($arg),*)
+            }
+            ($name, call as *const u8)
+        }),*]
+    };
+}
+
+/// Owns the pages of some code.
+struct Pages(Mutex<Option<JITModule>>);
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        if let Some(module) = self.0.get_mut().take() {
+            // SAFETY: the only pointer into the pages is in the `Executable` that owns this, which every call borrows.
+            unsafe { module.free_memory() }
+        }
+    }
+}
+
+pub struct Executable {
+    /// Valid while this lives.
+    pub entry: Entry,
+    pub bytes: usize,
+    _pages: Pages,
+}
+
+impl Executable {
+    /// `function` has the signature of an [`Entry`].
+    pub fn new(function: Function, target: &Target) -> Result<Executable> {
+        let mut builder = JITBuilder::with_isa(target.isa.clone(), default_libcall_names());
+        builder.symbols(library_calls! {
+            "fmaf" f32::mul_add(a, b, c);
+            "fma" f64::mul_add(a, b, c);
+            "floorf" f32::floor(a);
+            "floor" f64::floor(a);
+            "ceilf" f32::ceil(a);
+            "ceil" f64::ceil(a);
+            "truncf" f32::trunc(a);
+            "trunc" f64::trunc(a);
+            "nearbyintf" f32::round_ties_even(a);
+            "nearbyint" f64::round_ties_even(a);
+        });
+        let mut pages = Pages(Mutex::new(None));
+        let module = pages.0.get_mut().insert(JITModule::new(builder));
+        let id = module.declare_anonymous_function(&function.signature).map_err(failure)?;
+        let mut context = Context::for_function(function);
+        module.define_function(id, &mut context).map_err(|error| failure(format_args!("{error:?}")))?;
+        module.finalize_definitions().map_err(failure)?;
+        let bytes = context.compiled_code().map_or(0, |code| code.code_buffer().len());
+        // SAFETY: the function was generated with the signature and the calling convention of an `Entry`.
+        let entry = unsafe { std::mem::transmute::<*const u8, Entry>(module.get_finalized_function(id)) };
+        Ok(Executable { entry, bytes, _pages: pages })
+    }
+}
+
+pub fn listing(function: Function, target: &Target) -> Result<String> {
+    let mut context = Context::for_function(function);
+    context.set_disasm(true);
+    let code = context.compile(&*target.isa, &mut ControlPlane::default()).map_err(|error| failure(error.inner))?;
+    Ok(code.vcode.clone().unwrap_or_default())
+}
