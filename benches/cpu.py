@@ -1,0 +1,196 @@
+"""Times gk's `cpu` device beside its peers, and checks that their results agree.
+
+    cargo build --release && python benches/cpu.py [ROW ...]
+
+It needs NumPy and Numba, and for the tree sum PyOpenCL and PoCL; conda-forge has all four.
+Each figure is the least of several runs, in which gk and its peer take turns.
+"""
+
+import argparse
+import math
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import cpu_peers as peers
+import numba
+import numpy as np
+from cpu_peers import Array, f32
+
+BENCHES = Path(__file__).resolve().parent
+LAUNCHES = 100_000
+PEER_SECONDS = 0.25
+
+Run = Callable[[], object]
+Data = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Row:
+    """`prepare` takes the arrays that gk saved, checks gk's result against the peer's, and gives the run to time."""
+
+    title: str
+    peer: str
+    target: float
+    prepare: Callable[[Data], Run]
+
+
+def checked(run: Run, result: Array, wanted: Array, tolerance: float = 0) -> Run:
+    """`run` writes `result`."""
+    run()
+    np.testing.assert_allclose(wanted, result, rtol=tolerance, atol=tolerance)
+    return run
+
+
+def saxpy(data: Data) -> Run:
+    y = data["first"]
+    for _ in range(int(data["rounds"]) - 1):
+        peers.saxpy(f32(2.5), data["x"], y)
+    return checked(lambda: peers.saxpy(f32(2.5), data["x"], y), y, data["result"])
+
+
+def stencil(data: Data) -> Run:
+    b = np.zeros_like(data["a"])
+    return checked(lambda: peers.smooth(data["a"], b), b, data["result"])
+
+
+def mandelbrot(data: Data) -> Run:
+    counts = np.zeros_like(data["result"])
+    return checked(lambda: peers.mandelbrot(256, counts), counts, data["result"])
+
+
+def nbody(data: Data) -> Run:
+    out = np.zeros_like(data["result"])
+    return checked(lambda: peers.pull(data["position"], data["mass"], out), out, data["result"])
+
+
+def black_scholes(data: Data) -> Run:
+    call = np.zeros_like(data["result"])
+    inputs = data["spot"], data["strike"], data["years"]
+    return checked(lambda: peers.price(*inputs, f32(0.02), f32(0.3), call), call, data["result"], 1e-4)
+
+
+def total(data: Data) -> Run:
+    exact = data["x"].sum(dtype=np.float64)
+    np.testing.assert_allclose(data["result"], exact, rtol=1e-6)
+    # Numba adds each thread's share in one chain, which loses digits.
+    np.testing.assert_allclose(peers.total(data["x"]), exact, rtol=1e-2)
+    return lambda: peers.total(data["x"])
+
+
+def returning(run: Run, data: Data) -> Run:
+    np.testing.assert_array_equal(data["result"], run())
+    return run
+
+
+def launch(data: Data) -> Run:
+    y = np.zeros_like(data["result"])
+
+    def run() -> None:
+        for _ in range(LAUNCHES):
+            peers.bump(y)
+
+    return checked(run, y, data["result"] / data["rounds"])
+
+
+ROWS = {
+    "saxpy": Row("saxpy, 2^24 f32", "Numba", 0.8, saxpy),
+    "stencil": Row("5-point stencil, 4096² f32", "Numba", 0.75, stencil),
+    "mandelbrot": Row("mandelbrot, 1024², 256 steps", "Numba", 5, mandelbrot),
+    "nbody": Row("n-body, 4096, all pairs", "Numba", 3, nbody),
+    "black_scholes": Row("Black-Scholes, 2^22 f32", "Numba", 1.4, black_scholes),
+    "sum": Row("`sum`, 2^24 f32", "Numba", 5, total),
+    "bincount": Row(
+        "`bincount`, 2^24 u8",
+        "Numba",
+        0.45,
+        lambda data: returning(lambda: peers.bincount(data["x"], numba.get_num_threads()), data),
+    ),
+    "tree_sum": Row("tree sum, 2^24 f32", "PoCL", 5, lambda data: returning(peers.tree_sum(data["x"]), data)),
+    "sort": Row(
+        "`sort`, 2^24 i32", "NumPy, stable", 1, lambda data: returning(lambda: np.sort(data["x"], kind="stable"), data)
+    ),
+    "host_loop": Row(
+        "host loop, 2 million rounds", "CPython", 2, lambda data: returning(lambda: peers.churn(2_000_000), data)
+    ),
+    "launch": Row("100 000 small launches", "Numba", 1, launch),
+}
+
+
+def output(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def run_gk(gk: Path, workload: str, *params: str) -> str:
+    return output(gk, "run", "--device", "cpu", BENCHES / "workloads" / f"{workload}.gk", *params)
+
+
+def least_seconds(run: Run) -> float:
+    best, deadline = math.inf, time.perf_counter() + PEER_SECONDS
+    while (start := time.perf_counter()) < deadline:
+        run()
+        best = min(best, time.perf_counter() - start)
+    return best
+
+
+def measure(gk: Path, name: str, turns: int) -> tuple[float, float]:
+    """The best times of gk and of its peer."""
+    rounds = 2
+    with tempfile.TemporaryDirectory() as folder:
+        run_gk(gk, name, f"out={folder}", f"rounds={rounds}")
+        data = {path.stem: np.load(path) for path in Path(folder).iterdir()}
+    peer = ROWS[name].prepare(data | {"rounds": np.array(rounds)})
+    times = [(float(run_gk(gk, name)), least_seconds(peer)) for _ in range(turns)]
+    return min(own for own, _ in times), min(other for _, other in times)
+
+
+def measure_first_result(gk: Path, turns: int) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        script = Path(folder, "first_result.py")
+        script.write_text(peers.FIRST_RESULT)
+        runs: list[Callable[[], str]] = [lambda: run_gk(gk, "first_result"), lambda: output(sys.executable, script)]
+        np.testing.assert_array_equal([float(run()) for run in runs], 1998)
+        times = [[least_seconds(run) for run in runs] for _ in range(turns)]
+    return min(own for own, _ in times), min(other for _, other in times)
+
+
+def show(title: str, peer: str, target: float, times: tuple[float, float]) -> None:
+    own, other = times
+    verdict = "" if other / own >= target else ", missed"
+    print(
+        f"| {title} | {1e3 * own:.2f} | {peer} {1e3 * other:.2f} | {other / own:.2f} | {target}{verdict} |", flush=True
+    )
+
+
+def main() -> None:
+    names = [*ROWS, "first_result"]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(names)}; all by default")
+    parser.add_argument("--gk", type=Path, default=BENCHES.parent / "target/release/gk", help="the binary to time")
+    parser.add_argument("--turns", type=int, default=5, help="how often each side runs")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.rows) - set(names):
+        parser.error(f"there is no row {', '.join(sorted(unknown))}")
+    print("| Work | gk, ms | Peer, ms | Peer / gk | Target |\n|---|---|---|---|---|")
+    for name in arguments.rows or names:
+        if name not in ROWS:
+            show(
+                "process start to first result",
+                "Numba, cached",
+                25,
+                measure_first_result(arguments.gk, arguments.turns),
+            )
+            continue
+        row = ROWS[name]
+        try:
+            show(row.title, row.peer, row.target, measure(arguments.gk, name, arguments.turns))
+        except ImportError as missing:
+            print(f"| {row.title} | | skipped: {missing} | | {row.target} |")
+
+
+if __name__ == "__main__":
+    main()
