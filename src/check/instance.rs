@@ -145,6 +145,22 @@ impl Program {
         None
     }
 
+    /// `def` with these generic arguments, checked along with all that it calls.
+    pub fn checked(&mut self, def: &Arc<Def>, generics: Vec<Type>) -> Result<Arc<Instance>, Vec<Diagnostic>> {
+        let instance = self.instance(def, generics, vec![], def.item.name.span, 1);
+        self.check_reachable([instance.clone()]);
+        self.newly_checked.clear();
+        self.take_errors().map(|()| instance)
+    }
+
+    /// What [`Self::specialise`] gives or gave earlier, or its first error.
+    pub fn specialised(&mut self, template: &Instance, consts: Vec<ConstArg>) -> Result<Arc<Instance>> {
+        match template.specialised(&consts) {
+            Some(known) => Ok(known),
+            None => self.specialise(template, consts).map_err(|mut errors| errors.swap_remove(0)),
+        }
+    }
+
     /// Checks a dependent function or kernel for the values of its `const` parameters.
     pub fn specialise(&mut self, template: &Instance, consts: Vec<ConstArg>) -> Result<Arc<Instance>, Vec<Diagnostic>> {
         let instance =

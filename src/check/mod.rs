@@ -191,6 +191,19 @@ impl Program {
         Ok(Script { tests, checked, has_items, ..script })
     }
 
+    /// The value of the constant expression that is all of `file`.
+    pub fn constant(&mut self, module: ModuleId, file: FileId, ty: &Type) -> Result<Arc<[u8]>, Vec<Diagnostic>> {
+        let text = self.sources.get(file).map_or("", |source| &source.text);
+        let whole = Span::new(file, 0, text.len());
+        let value = match &syntax::parse(file, text).map_err(|error| vec![error])?[..] {
+            [ast::Stmt::Expr { expr, ended: false }] => Checker::new(self, module, whole, 0).plain_constant(expr, ty),
+            _ => None,
+        };
+        self.newly_checked.clear();
+        self.take_errors()?;
+        value.ok_or_else(|| vec![Diagnostic::refusal(whole, format!("expected a value of type `{ty}`"))])
+    }
+
     /// Removes what `def` redefines from earlier inputs, and refuses a twin in the same input.
     fn replace_earlier(&mut self, def: &Arc<Def>, first_new: u64) {
         let namesakes = self.module(def.module).items.get(def.name()).cloned().unwrap_or_default();

@@ -7,6 +7,10 @@ pub mod cpu;
 pub mod debug;
 mod host_memory;
 
+mod absent;
+pub use absent::cpu;
+pub use absent::cuda;
+
 use crate::diagnostic::{Result, Span};
 use crate::ir::Kernel;
 use std::sync::Arc;
@@ -81,7 +85,7 @@ pub trait Device: Send + Sync {
     fn compile(&self, kernel: &Kernel) -> Result<Arc<dyn Code>>;
 
     /// `None` if memory has run out. `bytes` is a positive multiple of [`ALLOCATION_ALIGN`].
-    /// The content is unspecified, but on `cpu` and `debug` it is initialised, so that the host may borrow it.
+    /// The content is unspecified, but on `cpu` and `debug` it is zero, so that the host may borrow it.
     fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
         Ok(host_memory::allocate(bytes))
     }

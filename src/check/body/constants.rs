@@ -99,6 +99,14 @@ impl Checker<'_> {
         }
     }
 
+    pub fn plain_constant(&mut self, expr: &ast::Expr, ty: &Type) -> Option<Arc<[u8]>> {
+        if let (_, Constness::Value(constant)) = self.evaluate(expr, Some(&ty.into())) {
+            Some(constant.bytes)
+        } else {
+            None
+        }
+    }
+
     /// Like [`Self::evaluate`], for an expression that need not be constant and is checked elsewhere too.
     pub(super) fn try_evaluate(&mut self, expr: &ast::Expr, expected: &Ty) -> Constness {
         let errors = self.program.errors.len();

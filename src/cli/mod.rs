@@ -1,0 +1,142 @@
+//! The `gk` command. It uses only the public API.
+
+mod repl;
+mod tests;
+
+use clap::{Parser, Subcommand, ValueEnum};
+use gk::{Engine, Error, ErrorKind, Target};
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+const FAULT: u8 = 1;
+const REFUSED: u8 = 2;
+/// What a shell reports for a command whose reader has gone.
+const OUTPUT_CLOSED: u8 = 141;
+
+/// A small kernel language for GPUs and CPUs. With no arguments, it reads and runs inputs one by one.
+#[derive(Parser)]
+#[command(version)]
+struct Options {
+    /// auto, cuda[:N], cpu or debug [default: GK_DEVICE, or auto]
+    #[arg(long, global = true)]
+    device: Option<String>,
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// A script to run
+    file: Option<PathBuf>,
+    /// Values for its `param`s
+    #[arg(value_name = "NAME=VALUE", value_parser = pair)]
+    params: Vec<(String, String)>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a script
+    Run {
+        file: PathBuf,
+        /// Values for its `param`s
+        #[arg(value_name = "NAME=VALUE", value_parser = pair)]
+        params: Vec<(String, String)>,
+    },
+    /// Check a script without running it
+    Check { file: PathBuf },
+    /// Run the `test` blocks of files, and of all .gk files in folders
+    Test {
+        #[arg(required = true)]
+        paths: Vec<PathBuf>,
+    },
+    /// Show a kernel's code, for contiguous and aligned views
+    Emit {
+        file: PathBuf,
+        kernel: String,
+        /// Values for its `const` parameters, their extents and its generics
+        #[arg(value_name = "NAME=VALUE", value_parser = pair)]
+        values: Vec<(String, String)>,
+        #[arg(long, default_value = "ir")]
+        to: Form,
+    },
+    /// List the devices, and say why any is not usable
+    Devices,
+    /// Show a data file's shape, and the `struct` that loads it
+    Describe { data: PathBuf },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Form {
+    Ir,
+    Cuda,
+    Ptx,
+    Asm,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected `name=value`")
+}
+
+fn borrowed(pairs: &[(String, String)]) -> Vec<(&str, &str)> {
+    pairs.iter().map(|(name, value)| (&name[..], &value[..])).collect()
+}
+
+/// With standard error gone, there is nowhere left to say so.
+fn complain(text: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr().lock(), "{text}");
+}
+
+/// The exit status that a command has ended with, once the reason has been shown.
+struct Failed(u8);
+
+impl From<Error> for Failed {
+    fn from(error: Error) -> Failed {
+        if error.kind() == ErrorKind::Cancelled {
+            return Failed(OUTPUT_CLOSED);
+        }
+        complain(&error);
+        Failed(if error.kind() == ErrorKind::Refused { REFUSED } else { FAULT })
+    }
+}
+
+fn say(text: impl std::fmt::Display) -> Result<(), Failed> {
+    writeln!(io::stdout().lock(), "{text}").map_err(|error| {
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            return Failed(OUTPUT_CLOSED);
+        }
+        complain(format_args!("error: cannot print: {error}"));
+        Failed(FAULT)
+    })
+}
+
+fn engine(device: Option<&str>) -> Result<Engine, Error> {
+    let color = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let builder = Engine::builder().color(color).on_warning(|warning| complain(format_args!("warning: {warning}")));
+    device.into_iter().fold(builder, gk::Builder::device).build()
+}
+
+fn perform(Options { device, command, file, params }: Options) -> Result<(), Failed> {
+    // What runs nothing needs no device, whichever is named.
+    let (runner, checker) = (|| engine(device.as_deref()), || engine(Some("auto")));
+    match command.or(file.map(|file| Command::Run { file, params })) {
+        None => repl::run(&runner()?),
+        Some(Command::Run { file, params }) => {
+            let script = runner()?.check_file(file)?;
+            let outcome = script.run(&borrowed(&params));
+            // The process is about to end, which frees everything far sooner.
+            std::mem::forget(script);
+            Ok(outcome?)
+        }
+        Some(Command::Check { file }) => Ok(checker()?.check_file(file).map(drop)?),
+        Some(Command::Test { paths }) => tests::run(&runner()?, &paths),
+        Some(Command::Emit { file, kernel, values, to }) => {
+            let target = [Target::Ir, Target::Cuda, Target::Ptx, Target::Asm][to as usize];
+            say(checker()?.check_file(file)?.emit(&kernel, &borrowed(&values), target)?.trim_end())
+        }
+        Some(Command::Devices) => gk::devices().iter().try_for_each(|device| {
+            say(format_args!("{:8}{}{}", device.name, if device.usable { "" } else { "not usable: " }, device.details))
+        }),
+        Some(Command::Describe { data }) => say(gk::describe(data)?.trim_end()),
+    }
+}
+
+pub fn main() -> ExitCode {
+    perform(Options::parse()).map_or_else(|Failed(status)| status.into(), |()| ExitCode::SUCCESS)
+}

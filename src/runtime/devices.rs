@@ -1,0 +1,123 @@
+//! Devices and streams as scripts hold them, and finding a device by its name.
+
+use super::Runtime;
+use super::pool::{Budget, Pool};
+use super::streams::Streams;
+use crate::device::{self, DeviceKind, StreamId, cpu, cuda, debug};
+use crate::diagnostic::{Diagnostic, Result, counted};
+use parking_lot::Mutex;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DeviceName {
+    Auto,
+    Cuda(usize),
+    Cpu,
+    Debug,
+}
+
+impl DeviceName {
+    pub fn parse(name: &str) -> Result<DeviceName> {
+        match (name, name.strip_prefix("cuda:").map(str::parse)) {
+            ("auto", _) => Ok(DeviceName::Auto),
+            ("cpu", _) => Ok(DeviceName::Cpu),
+            ("debug", _) => Ok(DeviceName::Debug),
+            ("cuda", _) => Ok(DeviceName::Cuda(0)),
+            (_, Some(Ok(ordinal))) => Ok(DeviceName::Cuda(ordinal)),
+            _ => Err(Diagnostic::fault(format!("there is no device `{name}`"))
+                .help("the devices are `auto`, `cuda`, `cuda:N`, `cpu` and `debug`")),
+        }
+    }
+}
+
+pub struct Device {
+    pub kind: DeviceKind,
+    pub(super) backend: Box<dyn device::Device>,
+    pub(super) budget: Arc<Budget>,
+    pub(super) pool: Mutex<Pool>,
+    pub(super) streams: Mutex<Streams>,
+    /// Until there is a second stream, nothing needs ordering.
+    pub(super) has_streams: AtomicBool,
+}
+
+impl Device {
+    pub(super) fn new(backend: Box<dyn device::Device>, budget: Arc<Budget>) -> Arc<Device> {
+        let (pool, streams, has_streams) = Default::default();
+        Arc::new(Device { kind: backend.kind(), backend, budget, pool, streams, has_streams })
+    }
+
+    pub fn name(&self) -> &str {
+        self.backend.name()
+    }
+
+    /// Whether its memory is the host's, and its work is done on return.
+    #[inline]
+    pub fn is_host(&self) -> bool {
+        self.kind != DeviceKind::Cuda
+    }
+}
+
+/// Where allocations and launches go.
+pub struct Stream {
+    pub device: Arc<Device>,
+    pub(super) id: StreamId,
+}
+
+impl Stream {
+    pub fn new(device: &Arc<Device>) -> Result<Arc<Stream>> {
+        Ok(Arc::new(Stream { device: device.clone(), id: device.open_stream()? }))
+    }
+
+    pub fn default_of(device: &Arc<Device>) -> Arc<Stream> {
+        Arc::new(Stream { device: device.clone(), id: StreamId::default() })
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if self.id != StreamId::default() {
+            self.device.streams.lock().idle.push(self.id);
+        }
+    }
+}
+
+impl Runtime {
+    /// The device of this name, which is opened the first time.
+    pub fn device(&self, name: DeviceName) -> Result<Arc<Device>> {
+        let name = if name == DeviceName::Auto { *self.automatic.get_or_init(|| self.choose()) } else { name };
+        let mut devices = self.devices.lock();
+        if let Some((_, device)) = devices.iter().find(|(known, _)| *known == name) {
+            return Ok(device.clone());
+        }
+        let backend: Box<dyn device::Device> = match name {
+            DeviceName::Cuda(ordinal) => self.open_gpu(ordinal)?,
+            DeviceName::Debug => Box::new(debug::Debug::default()),
+            DeviceName::Cpu | DeviceName::Auto => Box::new(cpu::Cpu::new()?),
+        };
+        let device = Device::new(backend, self.budget.clone());
+        devices.push((name, device.clone()));
+        Ok(device)
+    }
+
+    fn choose(&self) -> DeviceName {
+        match cuda::survey() {
+            Ok(gpus) if !gpus.is_empty() => return DeviceName::Cuda(0),
+            Err(unusable) if unusable.gpu_present => {
+                (self.settings.warn)(&format!("using the CPU, since the GPU is not usable: {}", unusable.why));
+            }
+            _ => {}
+        }
+        DeviceName::Cpu
+    }
+
+    fn open_gpu(&self, ordinal: usize) -> Result<Box<dyn device::Device>> {
+        let gpus =
+            cuda::survey().map_err(|unusable| Diagnostic::fault(format!("cannot use `cuda`: {}", unusable.why)))?;
+        if ordinal >= gpus.len() {
+            let message = format!("there is no `cuda:{ordinal}`: this machine has {}", counted(gpus.len(), "GPU"));
+            return Err(Diagnostic::fault(message));
+        }
+        Ok(Box::new(cuda::Cuda::new(ordinal, self.settings.code_cache.clone())?))
+    }
+}

@@ -1,0 +1,100 @@
+//! Arrays, memory, streams and launches: all that stands between host code and a device.
+//!
+//! One [`Runtime`] serves any number of threads. Each piece of host code works through a [`Session`] of its own.
+
+mod arguments;
+mod array;
+mod devices;
+mod layout;
+mod overlap;
+mod pool;
+mod session;
+mod streams;
+mod transfer;
+mod variants;
+
+pub use arguments::{Arguments, Claim, Owner};
+pub use array::Array;
+pub use devices::{Device, DeviceName, Stream};
+pub use layout::Layout;
+pub use session::Session;
+pub use transfer::Filling;
+
+use crate::diagnostic::Result;
+use parking_lot::Mutex;
+use pool::Budget;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+pub type Printer = Box<dyn Fn(&str) -> Result<()> + Send + Sync>;
+
+pub struct Settings {
+    pub device: DeviceName,
+    /// Takes each printed line, without its line end.
+    pub print: Printer,
+    pub warn: Box<dyn Fn(&str) + Send + Sync>,
+    pub cancel: Arc<AtomicBool>,
+    pub seed: u64,
+    /// The most bytes that arrays may hold, on all devices together.
+    pub memory_limit: usize,
+    /// Whether scripts may load and save files.
+    pub files: bool,
+    /// Where compiled GPU code is kept between processes.
+    pub code_cache: Option<PathBuf>,
+}
+
+pub struct Runtime {
+    pub settings: Settings,
+    /// Those that have been opened.
+    devices: Mutex<Vec<(DeviceName, Arc<Device>)>>,
+    automatic: OnceLock<DeviceName>,
+    budget: Arc<Budget>,
+    variants: variants::Cache,
+    compiles: AtomicU64,
+    launches: AtomicU64,
+    /// The seed, and how many draws there have been since it was set.
+    random: Mutex<[u64; 2]>,
+}
+
+impl Runtime {
+    pub fn new(settings: Settings) -> Runtime {
+        let (devices, automatic, variants, compiles, launches) = Default::default();
+        let (budget, random) = (Arc::new(Budget::new(settings.memory_limit)), Mutex::new([settings.seed, 0]));
+        Runtime { settings, devices, automatic, budget, variants, compiles, launches, random }
+    }
+
+    /// The fields of the library's `Stats`, in order.
+    pub fn stats(&self) -> [u64; 4] {
+        let (mut live, mut cached) = (0, 0);
+        for (_, device) in self.devices.lock().iter() {
+            let pool = device.pool.lock();
+            live += pool.live as u64;
+            cached += pool.cached as u64;
+        }
+        [self.compiles.load(Relaxed), self.launches.load(Relaxed), live, cached]
+    }
+
+    pub fn set_cache(&self, enabled: bool) {
+        self.budget.caches.store(enabled, Relaxed);
+        if !enabled {
+            self.empty_cache();
+        }
+    }
+
+    pub fn empty_cache(&self) {
+        self.devices.lock().iter().for_each(|(_, device)| device.empty_cache());
+    }
+
+    pub fn seed(&self, seed: u64) {
+        *self.random.lock() = [seed, 0];
+    }
+
+    /// The seed, and a number that no earlier draw from it has had.
+    pub fn next_random(&self) -> [u64; 2] {
+        let mut state = self.random.lock();
+        let draw = *state;
+        state[1] += 1;
+        draw
+    }
+}

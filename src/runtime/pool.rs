@@ -1,0 +1,157 @@
+//! Device memory, and the cache of what has been freed.
+
+use super::Device;
+use super::streams::Uses;
+use crate::device::{ALLOCATION_ALIGN, StreamId};
+use crate::diagnostic::{Diagnostic, Result};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+/// How far the cache may take a device's memory above the most that was ever live. A host promises more memory than
+/// it has, so running out there cannot be relied on to empty the cache.
+const HOST_SLACK: usize = 512 << 20;
+const GPU_SLACK: usize = 16 << 30;
+const COARSEST_STEP: usize = 2 << 20;
+
+/// What the pools of all devices share.
+pub struct Budget {
+    limit: usize,
+    held: AtomicUsize,
+    pub caches: AtomicBool,
+}
+
+impl Budget {
+    pub fn new(limit: usize) -> Budget {
+        Budget { limit, held: AtomicUsize::new(0), caches: AtomicBool::new(true) }
+    }
+}
+
+#[derive(Default)]
+pub struct Pool {
+    /// Memory returns to the stream that allocated it, since reuse on another would make one wait for the other.
+    bins: FxHashMap<(StreamId, usize), Bin>,
+    pub live: usize,
+    pub cached: usize,
+    peak: usize,
+    clock: u64,
+}
+
+#[derive(Default)]
+struct Bin {
+    blocks: Vec<(u64, Uses)>,
+    last_used: u64,
+}
+
+/// An allocation, which returns to the pool when dropped.
+pub struct Buffer {
+    pub device: Arc<Device>,
+    address: u64,
+    bytes: usize,
+    stream: StreamId,
+    /// They outlast the buffer, so that the memory's next owner waits for them too.
+    pub uses: Mutex<Uses>,
+}
+
+/// Rounds up by at most an eighth, so that arrays of nearly one size reuse each other's memory.
+fn size_class(bytes: usize) -> usize {
+    bytes.max(1).next_multiple_of((bytes.next_power_of_two() / 16).clamp(ALLOCATION_ALIGN, COARSEST_STEP))
+}
+
+impl Buffer {
+    #[inline]
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    #[inline]
+    pub fn require(&self, range: Range<usize>) -> Result<()> {
+        if range.end <= self.bytes { Ok(()) } else { Err(Diagnostic::fault("this view lies outside its array")) }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        let mut pool = self.device.pool.lock();
+        pool.live -= self.bytes;
+        if self.device.budget.caches.load(Relaxed) {
+            pool.cached += self.bytes;
+            pool.clock += 1;
+            let now = pool.clock;
+            let bin = pool.bins.entry((self.stream, self.bytes)).or_default();
+            bin.blocks.push((self.address, std::mem::take(self.uses.get_mut())));
+            bin.last_used = now;
+        } else {
+            drop(pool);
+            self.device.release(self.address, self.bytes);
+        }
+    }
+}
+
+impl Device {
+    /// `None` if memory has run out. Otherwise also says whether the memory is known to be zero.
+    pub(super) fn allocate(self: &Arc<Self>, bytes: usize, stream: StreamId) -> Result<Option<(Buffer, bool)>> {
+        let bytes = size_class(bytes);
+        let mut pool = self.pool.lock();
+        let reused = pool.bins.get_mut(&(stream, bytes)).and_then(|bin| bin.blocks.pop());
+        let is_zero = reused.is_none() && self.is_host();
+        let (address, uses) = if let Some(block) = reused {
+            pool.cached -= bytes;
+            block
+        } else {
+            let slack = if self.is_host() { HOST_SLACK } else { GPU_SLACK };
+            let room = pool.peak.saturating_sub(pool.live + bytes) + slack;
+            self.trim(&mut pool, room);
+            let Some(address) = self.acquire(bytes)? else { return Ok(None) };
+            (address, Uses::default())
+        };
+        pool.live += bytes;
+        pool.peak = pool.peak.max(pool.live);
+        Ok(Some((Buffer { device: self.clone(), address, bytes, stream, uses: Mutex::new(uses) }, is_zero)))
+    }
+
+    pub(super) fn empty_cache(&self) {
+        self.trim(&mut self.pool.lock(), 0);
+    }
+
+    /// Frees cached memory, the longest unused first, until at most `room` bytes are left.
+    fn trim(&self, pool: &mut Pool, room: usize) {
+        if pool.cached <= room {
+            return;
+        }
+        let mut bins: Vec<_> = pool.bins.iter_mut().collect();
+        bins.sort_unstable_by_key(|(_, bin)| bin.last_used);
+        for (&(_, bytes), bin) in bins {
+            while pool.cached > room
+                && let Some((address, _)) = bin.blocks.pop()
+            {
+                pool.cached -= bytes;
+                self.release(address, bytes);
+            }
+        }
+        pool.bins.retain(|_, bin| !bin.blocks.is_empty());
+    }
+
+    fn acquire(&self, bytes: usize) -> Result<Option<u64>> {
+        let fits = self.budget.held.fetch_add(bytes, Relaxed) + bytes <= self.budget.limit;
+        let address = if fits { self.backend.allocate(bytes) } else { Ok(None) };
+        if !matches!(address, Ok(Some(_))) {
+            self.budget.held.fetch_sub(bytes, Relaxed);
+        }
+        address
+    }
+
+    fn release(&self, address: u64, bytes: usize) {
+        self.budget.held.fetch_sub(bytes, Relaxed);
+        // SAFETY: both callers have just taken this allocation from its only owner, a buffer or a bin.
+        unsafe { self.backend.free(address, bytes) }
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        self.empty_cache();
+    }
+}

@@ -1,0 +1,123 @@
+//! Runs each `.gk` file under `tests/cases` through the binary, on every device.
+//!
+//! A case runs from its own folder, and its comments say what must happen:
+//!
+//! ```text
+//! //> text          the next line of standard output; the output must be exactly these lines
+//! //! exit N        the exit status (default 0)
+//! //! stderr text   standard error contains this text, in any letter case
+//! //! args a=1 b=2  extra arguments; `{tmp}` is a new folder
+//! //! only debug    run on these devices alone
+//! //! pes N         run with --pes N
+//! //! repl          pipe the file into the REPL
+//! code  // <- here  standard error names this line, as FILE:LINE:
+//! ```
+//!
+//! Files whose name starts with `_` are imports. Without a GPU the `cuda` runs are ignored, unless `GK_REQUIRE_GPU`
+//! is set, when they fail.
+
+use libtest_mimic::{Arguments, Failed, Trial};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+const TIME_LIMIT: Duration = Duration::from_secs(120);
+
+#[derive(Clone)]
+struct Case {
+    path: PathBuf,
+    text: String,
+}
+
+fn find_cases(folder: &Path, found: &mut Vec<Case>) {
+    for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        let name = path.file_name().unwrap().to_string_lossy();
+        if path.is_dir() {
+            find_cases(&path, found);
+        } else if name.ends_with(".gk") && !name.starts_with('_') {
+            found.push(Case { text: fs::read_to_string(&path).unwrap().trim_start_matches('\u{feff}').into(), path });
+        }
+    }
+}
+
+fn finish(command: &mut Command) -> Result<ExitStatus, Failed> {
+    let (mut child, start) = (command.spawn()?, Instant::now());
+    while start.elapsed() < TIME_LIMIT {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    child.kill()?;
+    child.wait()?;
+    Err(format!("no answer in {TIME_LIMIT:?}").into())
+}
+
+impl Case {
+    fn directives<'c>(&'c self, name: &'c str) -> impl Iterator<Item = &'c str> {
+        let all = self.text.lines().filter_map(|line| line.strip_prefix("//!")).map(str::trim);
+        all.map(|line| line.split_once(' ').unwrap_or((line, "")))
+            .filter(move |(key, _)| *key == name)
+            .map(|(_, rest)| rest)
+    }
+
+    fn runs_on(&self, device: &str) -> bool {
+        self.directives("only").all(|devices| devices.split_whitespace().any(|only| only == device))
+    }
+
+    fn run(&self, device: &str) -> Result<(), Failed> {
+        let (name, scratch) = (self.path.file_name().unwrap().to_string_lossy(), tempfile::tempdir()?);
+        let [out, err, tmp] = ["out", "err", "tmp"].map(|name| scratch.path().join(name));
+        fs::create_dir(&tmp)?;
+        let mut command = Command::new(env!("CARGO_BIN_EXE_gk"));
+        match self.directives("repl").next() {
+            Some(_) => command.stdin(File::open(&self.path)?),
+            None => command.args(["run", &name]).stdin(Stdio::null()),
+        };
+        command.args(["--device", device]).args(self.directives("pes").flat_map(|count| ["--pes", count]));
+        let args = self.directives("args").flat_map(str::split_whitespace);
+        command.args(args.map(|arg| arg.replace("{tmp}", &tmp.to_string_lossy())));
+        command.current_dir(self.path.parent().unwrap()).stdout(File::create(&out)?).stderr(File::create(&err)?);
+        let status = finish(&mut command)?;
+        let (out, err) = (fs::read_to_string(out)?, fs::read_to_string(err)?);
+
+        let expected_status: i32 = self.directives("exit").next().unwrap_or("0").parse()?;
+        if status.code() != Some(expected_status) || err.contains("panicked at") {
+            return Err(format!("{status}, expected {expected_status}:\n{err}").into());
+        }
+        let expected =
+            self.text.lines().filter_map(|line| line.strip_prefix("//>")).map(|line| line.get(1..).unwrap_or(""));
+        if !out.lines().eq(expected.clone()) {
+            return Err(format!(
+                "the output is\n{out}\nand should be\n{}\n{err}",
+                expected.collect::<Vec<_>>().join("\n")
+            )
+            .into());
+        }
+        let marked = (1..).zip(self.text.lines()).filter(|(_, line)| line.ends_with("// <- here"));
+        let mut wanted =
+            marked.map(|(number, _)| format!("{name}:{number}:")).chain(self.directives("stderr").map(String::from));
+        match wanted.find(|text| !err.to_lowercase().contains(&text.to_lowercase())) {
+            Some(text) => Err(format!("standard error lacks {text:?}:\n{err}").into()),
+            None => Ok(()),
+        }
+    }
+}
+
+fn main() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases");
+    let mut cases = Vec::new();
+    find_cases(&root, &mut cases);
+    cases.sort_by(|a, b| a.path.cmp(&b.path));
+    let tries_gpu = std::env::var_os("GK_REQUIRE_GPU").is_some()
+        || gk::devices().iter().any(|device| device.usable && device.name.starts_with("cuda"));
+    let mut trials = Vec::new();
+    for device in ["debug", "cpu", "cuda"] {
+        for case in cases.iter().filter(|case| case.runs_on(device)).cloned() {
+            let name = format!("{device}/{}", case.path.strip_prefix(&root).unwrap().with_extension("").display());
+            trials.push(Trial::test(name, move || case.run(device)).with_ignored_flag(device == "cuda" && !tries_gpu));
+        }
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}
