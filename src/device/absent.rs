@@ -5,23 +5,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::Kernel;
 
 fn absent<T>() -> Result<T> {
-    Err(Diagnostic::fault("this build does not have that device").help("use `--device debug`"))
-}
-
-pub mod cpu {
-    use super::*;
-
-    pub struct Cpu;
-
-    impl Cpu {
-        pub fn new() -> Result<Debug> {
-            absent()
-        }
-    }
-
-    pub fn assembly(_: &Kernel) -> Result<String> {
-        absent()
-    }
+    Err(Diagnostic::fault("this build does not have that device").help("use `--device cpu`"))
 }
 
 pub mod cuda {

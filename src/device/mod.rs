@@ -8,7 +8,6 @@ pub mod debug;
 mod host_memory;
 
 mod absent;
-pub use absent::cpu;
 pub use absent::cuda;
 
 use crate::diagnostic::{Result, Span};
