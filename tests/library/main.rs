@@ -1,0 +1,38 @@
+//! The library, through the `gk` binary: its reference page, its examples, its accuracy and its primitives.
+
+mod npy;
+mod primitives;
+mod reference;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// The devices to test: those that `GK_TEST_DEVICES` lists with commas, or the two that every machine has.
+fn devices() -> Vec<String> {
+    std::env::var("GK_TEST_DEVICES").unwrap_or("debug,cpu".into()).split(',').map(str::to_owned).collect()
+}
+
+/// A script's output, or its errors.
+fn run(script: &Path, folder: &Path, device: &str, params: &[String]) -> Result<String, String> {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_gk"));
+    command.current_dir(folder).arg("run").arg(script).args(["--device", device]).args(params);
+    let output = command.output().expect("gk starts");
+    if output.status.success() {
+        Ok(String::from_utf8_lossy(&output.stdout).into())
+    } else {
+        Err(format!("{} on {device}: {}\n{}", script.display(), output.status, String::from_utf8_lossy(&output.stderr)))
+    }
+}
+
+#[test]
+fn math_functions_are_within_4_ulp() {
+    let folder = in_repository("tests/math_accuracy");
+    for device in devices() {
+        let output = run(&folder.join("within_4_ulp.gk"), &folder, &device, &[]).unwrap_or_else(|why| panic!("{why}"));
+        assert_eq!(output, "22 functions are within 4 ulp in f32 and f64\n");
+    }
+}
