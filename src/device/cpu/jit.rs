@@ -9,6 +9,8 @@ use cranelift_codegen::ir::Function;
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module, default_libcall_names};
 use parking_lot::Mutex;
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::__m128i;
 
 /// Cranelift calls these where the processor has no instruction.
 macro_rules! library_calls {
@@ -20,6 +22,16 @@ macro_rules! library_calls {
             ($name, call as *const u8)
         }),*]
     };
+}
+
+/// SSSE3's byte shuffle.
+#[cfg(target_arch = "x86_64")]
+#[allow(improper_ctypes_definitions, reason = "the C convention passes these in vector registers, as Cranelift does")]
+extern "C" fn shuffle_bytes(source: __m128i, order: __m128i) -> __m128i {
+    // SAFETY: both types are 16 bytes, of which any content is valid.
+    let [source, order] = unsafe { std::mem::transmute::<[__m128i; 2], [[u8; 16]; 2]>([source, order]) };
+    // SAFETY: as above.
+    unsafe { std::mem::transmute(order.map(|at| if at < 128 { source[usize::from(at % 16)] } else { 0 })) }
 }
 
 /// Owns the pages of some code.
@@ -57,6 +69,8 @@ impl Executable {
             "nearbyintf" f32::round_ties_even(a);
             "nearbyint" f64::round_ties_even(a);
         });
+        #[cfg(target_arch = "x86_64")]
+        builder.symbol("__cranelift_x86_pshufb", shuffle_bytes as *const u8);
         let mut pages = Pages(Mutex::new(None));
         let module = pages.0.get_mut().insert(JITModule::new(builder));
         let id = module.declare_anonymous_function(&function.signature).map_err(failure)?;

@@ -5,6 +5,8 @@ mod launch;
 mod pool;
 mod schedule;
 mod scratch;
+#[cfg(test)]
+mod tests;
 
 use super::{Code, Device, DeviceKind};
 use crate::codegen::cpu::{self as codegen, Target};
