@@ -4,11 +4,9 @@
 //! the `unsafe` methods ask for; `runtime` is the only one.
 
 pub mod cpu;
+pub mod cuda;
 pub mod debug;
 mod host_memory;
-
-mod absent;
-pub use absent::cuda;
 
 use crate::diagnostic::{Result, Span};
 use crate::ir::Kernel;

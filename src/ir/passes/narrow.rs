@@ -18,6 +18,23 @@ struct Narrower<'k> {
     lows: Vec<Option<Value>>,
 }
 
+/// `a / b` for `i32`s that are not negative, as a product with a number that the host computes. With `2^s` the least
+/// power of two that is not below `b`, it is `a * ceil(2^(31 + s) / b) / 2^(31 + s)` (Granlund and Montgomery, 1994).
+fn divided_by_invariant(builder: &mut Builder, a: Value, b: Value) -> Value {
+    let (divisor, width, one) = (builder.cast(b, U64), builder.constant(U64, 64), builder.constant(U64, 1 << 31));
+    let below = builder.binary_by(Binary::Sub, divisor, 1);
+    let zeros = builder.unary(Unary::LeadingZeros, below);
+    let shift = builder.binary(Binary::Sub, width, zeros);
+    let scale = builder.binary(Binary::Shl, one, shift);
+    let rounded = builder.binary(Binary::Add, scale, below);
+    let factor = builder.binary(Binary::Div, rounded, divisor);
+    let [a, factor, shift] = [a, factor, shift].map(|value| builder.cast(value, Scalar::U32));
+    let doubled = builder.binary_by(Binary::Shl, a, 1);
+    let high = builder.binary(Binary::MulHi, doubled, factor);
+    let quotient = builder.binary(Binary::Shr, high, shift);
+    builder.cast(quotient, I32)
+}
+
 impl<'k> Narrower<'k> {
     fn fits(&self, old: Value) -> bool {
         self.renaming.from.graph.range(old).fits(I32)
@@ -70,6 +87,11 @@ impl<'k> Narrower<'k> {
                         builder.binary_by(Binary::Shr, a, divisor.trailing_zeros().into())
                     }
                     Some(divisor) => builder.binary_by(Binary::And, a, (divisor - 1) as i64),
+                    None if ty == I32 && builder.graph.is_invariant(b) && !builder.graph.is_invariant(a) => {
+                        let quotient = divided_by_invariant(builder, a, b);
+                        let whole = builder.binary(Binary::Mul, quotient, b);
+                        if kind == Binary::Div { quotient } else { builder.binary(Binary::Sub, a, whole) }
+                    }
                     None => {
                         let [a, b] = [a, b].map(|operand| builder.cast(operand, ty.unsigned()));
                         let result = builder.binary(kind, a, b);

@@ -1,0 +1,64 @@
+typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;
+typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32; typedef unsigned long long u64;
+typedef float f32; typedef double f64; typedef u16 f16; typedef u16 bf16;
+#define GK static __device__ __forceinline__
+// part: minimum
+// The compiler folds fminf(0.0f, -0.0f) to +0.0, and the instructions do not.
+GK f32 gk_min(f32 a, f32 b) { asm("min.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+GK f32 gk_max(f32 a, f32 b) { asm("max.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+GK f64 gk_min(f64 a, f64 b) { asm("min.f64 %0, %0, %1;" : "+d"(a) : "d"(b)); return a; }
+GK f64 gk_max(f64 a, f64 b) { asm("max.f64 %0, %0, %1;" : "+d"(a) : "d"(b)); return a; }
+// part: conversion
+// These saturate. Only those from f32 to 32 bits give 0 for a NaN by themselves.
+#define GK_TO(T, ptx, c) \
+  GK T gk_to_##T(f32 x) { T r; asm("cvt.rzi." ptx ".f32 %0, %1;" : "=" c(r) : "f"(x)); return sizeof r == 4 || x == x ? r : 0; } \
+  GK T gk_to_##T(f64 x) { T r; asm("cvt.rzi." ptx ".f64 %0, %1;" : "=" c(r) : "d"(x)); return x == x ? r : 0; }
+GK_TO(i32, "s32", "r") GK_TO(u32, "u32", "r") GK_TO(i64, "s64", "l") GK_TO(u64, "u64", "l")
+// part: half
+GK f32 gk_from_f16(f16 h) { f32 r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(h)); return r; }
+GK f16 gk_to_f16(f32 x) { f16 r; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(r) : "f"(x)); return r; }
+GK f32 gk_from_bf16(bf16 h) { return __uint_as_float((u32)h << 16); }
+GK bf16 gk_to_bf16(f32 x) {
+#if __CUDA_ARCH__ >= 800
+  bf16 r; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(r) : "f"(x)); return r;
+#else
+  u32 b = __float_as_uint(x); return x != x ? 0x7fff : (b + 0x7fff + (b >> 16 & 1)) >> 16;
+#endif
+}
+// part: approximate
+#define GK_APPROXIMATE(name, flush) \
+  GK f32 gk_##name(f32 x) { asm(#name ".approx" flush ".f32 %0, %0;" : "+f"(x)); return x; }
+GK_APPROXIMATE(ex2, ".ftz") GK_APPROXIMATE(lg2, ".ftz") GK_APPROXIMATE(sin, ".ftz") GK_APPROXIMATE(cos, ".ftz")
+GK_APPROXIMATE(rsqrt, ".ftz") GK_APPROXIMATE(sqrt, ".ftz") GK_APPROXIMATE(rcp, ".ftz") GK_APPROXIMATE(tanh, "")
+// part: update
+// An atomic update through compare-and-swap, on the word around a smaller scalar. Gives the old bits.
+template <class T, class W, class F> GK T gk_update(char* at, F change) {
+  u32 inside = (u64)at % sizeof(W), shift = 8 * inside;
+  W* word = (W*)(at - inside);
+  W seen = *(volatile W*)word;
+  for (;;) {
+    T old = (T)(seen >> shift);
+    W wanted = seen ^ (W)(T)(old ^ change(old)) << shift;
+    if (wanted == seen) return old;
+    W found = atomicCAS(word, seen, wanted);
+    if (found == seen) return old;
+    seen = found;
+  }
+}
+// part: report
+struct Reports { u64 faulted; volatile u32* news; u64* log; u64 log_size, log_used, log_at_fault, fault[1]; };
+template <class... A> GK void gk_entry(Reports* g, u64* entry, u32 tag, u32 site, A... args) {
+  u64 words[] = {(u64)tag << 32 | site, sizeof...(A), args...};
+  for (int i = 0; i < 2 + sizeof...(A); i++) entry[i] = words[i];
+  *g->news = 1;
+}
+template <class... A> __device__ __noinline__ void gk_fault(Reports* g, u32 tag, u32 site, A... args) {
+  if (*(volatile u64*)&g->faulted || atomicExch(&g->faulted, 1ull)) return;
+  g->log_at_fault = *(volatile u64*)&g->log_used;
+  gk_entry(g, g->fault, tag, site, args...);
+}
+template <class... A> __device__ __noinline__ void gk_print(Reports* g, u32 tag, u32 site, A... args) {
+  u64 size = 2 + sizeof...(A), at = atomicAdd(&g->log_used, size);
+  if (at + size <= g->log_size) gk_entry(g, g->log + at, tag, site, args...);
+  else if (at < g->log_size) g->log[at] = ~0ull;
+}

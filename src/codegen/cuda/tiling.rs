@@ -1,0 +1,106 @@
+//! Chooses which points of a flat kernel each thread runs.
+
+use super::wide::WIDEST;
+use crate::ir::{Address, Form, Kernel, MemoryKind, Stmt, Value, each_statement};
+
+/// The most statements that a thread's copies of the body may have between them.
+const MAX_TILED_SIZE: usize = 6000;
+/// A greater distance between the accesses of neighbouring points does not count as contiguous.
+const MAX_CONTIGUOUS_BYTES: i64 = 64;
+const ROWS: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tiling {
+    /// How many points a thread has along the last axis, and along the one before.
+    pub points: usize,
+    pub rows: usize,
+    /// Whether a thread's points are adjacent, for wide accesses. Otherwise they lie a warp apart.
+    pub adjacent: bool,
+    /// How many points before the axis the first thread's points start, so that they are aligned.
+    pub shift: usize,
+    /// The most threads along x in a block. Narrow blocks keep neighbouring rows in one cache.
+    pub block_width: u32,
+}
+
+/// An access to global memory.
+struct Access {
+    at: Address,
+    /// Its byte, but for the constant.
+    bytes: Form,
+    is_store: bool,
+}
+
+fn global_accesses(kernel: &Kernel) -> Vec<Access> {
+    let mut accesses = Vec::new();
+    each_statement(&kernel.body, &mut |statement| {
+        let Some(at) =
+            statement.address().filter(|at| matches!(kernel.memory(at.memory).kind, MemoryKind::Global { .. }))
+        else {
+            return;
+        };
+        let bytes = kernel.graph.form(at.index).times(at.scale).unwrap_or_default();
+        accesses.push(Access { at: *at, bytes, is_store: matches!(statement, Stmt::Store(..)) });
+    });
+    accesses
+}
+
+impl Access {
+    /// The distance to the next point's access along an axis, if it is short.
+    fn stride(&self, index: Value) -> Option<usize> {
+        Some(self.bytes.factor(index))
+            .filter(|stride| (1..=MAX_CONTIGUOUS_BYTES).contains(stride))
+            .map(|stride| stride as usize)
+    }
+
+    /// Whether a run along an axis starts at a known place in a wide access.
+    fn is_aligned(&self, kernel: &Kernel, index: Value) -> bool {
+        let mut others = self.bytes.terms.iter().filter(|(atom, _)| *atom != index);
+        kernel.memory(self.at.memory).align >= WIDEST && others.all(|(_, factor)| factor % WIDEST as i64 == 0)
+    }
+}
+
+/// Whether a thread gains from having points in several rows: they load the same, or are adjacent in memory.
+fn rows_pay(kernel: &Kernel, accesses: &[Access], row: Value) -> bool {
+    let depends_on_row = |atom: Value| atom == row || kernel.graph.op(atom).operands().any(|operand| operand == row);
+    let row_terms = |access: &Access| {
+        access.bytes.terms.iter().copied().filter(|(atom, _)| depends_on_row(*atom)).collect::<Vec<_>>()
+    };
+    let loads = || accesses.iter().filter(|access| !access.is_store && !row_terms(access).is_empty());
+    let is_other_row = |a: &Access, b: &Access| {
+        let apart = a.bytes.minus(&b.bytes).filter(|_| a.at.memory == b.at.memory && row_terms(a) == row_terms(b));
+        apart.is_some_and(|apart| {
+            !apart.terms.is_empty() && apart.terms.iter().all(|(atom, _)| kernel.graph.is_invariant(*atom))
+        })
+    };
+    loads().take(64).any(|a| loads().any(|b| is_other_row(a, b)))
+        || accesses.iter().any(|access| access.stride(row).is_some())
+}
+
+impl Tiling {
+    pub fn choose(kernel: &Kernel) -> Tiling {
+        let single = Tiling { points: 1, rows: 1, adjacent: true, shift: 0, block_width: 32 };
+        let is_heavy = |statement: &Stmt| statement.is_loop() || matches!(statement, Stmt::Print(_) | Stmt::Fence);
+        let Some((last, outer)) =
+            kernel.space.axes.split_last().filter(|_| kernel.space.threads.is_none() && !kernel.contains(is_heavy))
+        else {
+            return single;
+        };
+        let (accesses, mut size) = (global_accesses(kernel), 0);
+        each_statement(&kernel.body, &mut |_| size += 1);
+        let contiguous = accesses.iter().filter_map(|access| Some((access, access.stride(last.index)?)));
+        let Some((leader, stride)) = contiguous.max_by_key(|(access, stride)| (*stride, access.is_store)) else {
+            return single;
+        };
+        let adjacent = leader.is_aligned(kernel, last.index);
+        let mut points =
+            (WIDEST >> stride.trailing_zeros().min(WIDEST.trailing_zeros())).min(if adjacent { WIDEST } else { 4 });
+        let pays = outer.last().is_some_and(|row| rows_pay(kernel, &accesses, row.index));
+        let mut rows = if pays && points <= 8 { ROWS } else { 1 };
+        while points * rows > 1 && size * points * rows > MAX_TILED_SIZE {
+            *(if rows > 1 { &mut rows } else { &mut points }) /= 2;
+        }
+        let first = leader.at.offset as i128 + leader.bytes.constant;
+        let shift = if adjacent { first.div_euclid(stride as i128).rem_euclid(points as i128) as usize } else { 0 };
+        Tiling { points, rows, adjacent, shift, block_width: if pays { 64 } else { super::FLAT_BLOCK } }
+    }
+}

@@ -1,0 +1,121 @@
+//! Finds the loads, and the stores, in one list that can be a single aligned access of 4, 8 or 16 bytes.
+//!
+//! A wide load is made at the first of its loads, and a wide store at the last of its stores. A wide load of global
+//! memory may take bytes that no one asked for: they lie in the same aligned window, and so in the same allocation.
+
+use crate::ir::{Address, Kernel, MemoryKind, Stmt, Value};
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+
+pub const WIDEST: usize = 16;
+
+#[derive(Clone)]
+struct Member {
+    /// Its place in the list.
+    at: usize,
+    value: Value,
+    bytes: Range<i64>,
+}
+
+/// Accesses at known distances from each other, which may be moved together.
+struct Group {
+    base: Address,
+    is_store: bool,
+    members: Vec<Member>,
+    /// What has been stored since the group's first load.
+    changed: Vec<Range<i64>>,
+}
+
+pub struct Window {
+    pub at: Address,
+    pub size: usize,
+    /// Each value, and its byte in the window.
+    pub parts: Vec<(Value, usize)>,
+    /// The place in the list where the access is made.
+    pub made_at: usize,
+}
+
+#[derive(Default)]
+pub struct Windows {
+    pub all: Vec<Window>,
+    /// For a place in the list, the window that it takes part in.
+    pub of: FxHashMap<usize, usize>,
+}
+
+fn overlap(a: &Range<i64>, b: &Range<i64>) -> bool {
+    a.start < b.end && b.start < a.end
+}
+
+impl Windows {
+    pub fn find(kernel: &Kernel, list: &[Stmt]) -> Windows {
+        let (mut windows, mut open) = (Windows::default(), Vec::<Group>::new());
+        for (at, statement) in list.iter().enumerate() {
+            let (Stmt::Load(value, address) | Stmt::Store(address, value)) = statement else {
+                let is_harmless =
+                    matches!(statement, Stmt::Let(_) | Stmt::Get(..) | Stmt::Set(..)) || statement.as_check().is_some();
+                let ended = open.extract_if(.., |group| !is_harmless && kernel.memory(group.base.memory).writable);
+                ended.for_each(|group| windows.add(kernel, group));
+                continue;
+            };
+            if !matches!(kernel.memory(address.memory).kind, MemoryKind::Global { .. } | MemoryKind::Shared(_)) {
+                continue;
+            }
+            let is_store = matches!(statement, Stmt::Store(..));
+            let bytes = address.offset..address.offset + kernel.graph.ty(*value).size() as i64;
+            let must_end = |group: &mut Group| match group.base.distance(address) {
+                _ if group.base.memory != address.memory || !is_store && !group.is_store => false,
+                Some(_) => group.is_store && group.members.iter().any(|member| overlap(&member.bytes, &bytes)),
+                None => true,
+            };
+            open.extract_if(.., must_end).for_each(|group| windows.add(kernel, group));
+            let mut own = None;
+            for group in open.iter_mut().filter(|group| group.base.distance(address).is_some()) {
+                if group.is_store == is_store {
+                    own = Some(group);
+                } else if is_store {
+                    group.changed.push(bytes.clone());
+                }
+            }
+            let member = Member { at, value: *value, bytes };
+            match own {
+                Some(group) if group.changed.iter().any(|changed| overlap(changed, &member.bytes)) => {}
+                Some(group) => group.members.push(member),
+                None => open.push(Group { base: *address, is_store, members: vec![member], changed: vec![] }),
+            }
+        }
+        open.into_iter().for_each(|group| windows.add(kernel, group));
+        windows
+    }
+
+    fn add(&mut self, kernel: &Kernel, group: Group) {
+        let memory = kernel.memory(group.base.memory);
+        let step = if kernel.graph.constant(group.base.index) == Some(0) {
+            WIDEST
+        } else {
+            1 << group.base.scale.trailing_zeros().min(8)
+        };
+        let may_take_more = !group.is_store && matches!(memory.kind, MemoryKind::Global { .. });
+        let mut left = group.members;
+        left.sort_by_key(|member| member.bytes.start);
+        for size in [WIDEST, 8, 4].into_iter().filter(|size| *size <= step.min(memory.align)) {
+            let window_of = |member: &Member| member.bytes.start.div_euclid(size as i64) * size as i64;
+            for members in std::mem::take(&mut left).chunk_by(|a, b| window_of(a) == window_of(b)) {
+                let covered: usize =
+                    members.iter().map(|member| (member.bytes.end - member.bytes.start) as usize).sum();
+                let are_apart = members.windows(2).all(|pair| pair[0].bytes.end <= pair[1].bytes.start);
+                if members.len() < 2 || !are_apart || covered < size && !(may_take_more && 2 * covered > size) {
+                    left.extend_from_slice(members);
+                    continue;
+                }
+                let (start, places) = (window_of(&members[0]), members.iter().map(|member| member.at));
+                self.of.extend(places.clone().map(|at| (at, self.all.len())));
+                self.all.push(Window {
+                    at: Address { offset: start, ..group.base },
+                    size,
+                    parts: members.iter().map(|member| (member.value, (member.bytes.start - start) as usize)).collect(),
+                    made_at: if group.is_store { places.max() } else { places.min() }.unwrap_or(0),
+                });
+            }
+        }
+    }
+}

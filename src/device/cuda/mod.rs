@@ -1,0 +1,210 @@
+//! The `cuda` device. The driver and NVRTC are loaded at run time, and the context is made on first use.
+
+mod cache;
+mod code;
+mod context;
+mod nvrtc;
+mod reports;
+
+use super::{Code, Device, DeviceKind, Event, Observer, StreamId};
+use crate::codegen::cuda::generate;
+use crate::diagnostic::{Diagnostic, ErrorKind, Result};
+use crate::ir::Kernel;
+use context::{Context, checked};
+use cudarc::driver::{result, sys};
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+/// What `gk emit` compiles for.
+const TYPICAL_ARCHITECTURE: i32 = 90;
+/// The oldest driver that has every call made here: CUDA 12.0.
+const OLDEST_DRIVER: i32 = 12_000;
+
+pub struct GpuInfo {
+    pub name: String,
+    pub memory: usize,
+    pub capability: (i32, i32),
+}
+
+pub struct Unusable {
+    pub gpu_present: bool,
+    pub why: String,
+}
+
+fn gpu_info(ordinal: i32) -> Result<GpuInfo, result::DriverError> {
+    use sys::CUdevice_attribute::*;
+    let device = result::device::get(ordinal)?;
+    // SAFETY: the driver has just given this device.
+    unsafe {
+        let major = result::device::get_attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = result::device::get_attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        Ok(GpuInfo {
+            name: result::device::get_name(device)?,
+            memory: result::device::total_mem(device)?,
+            capability: (major, minor),
+        })
+    }
+}
+
+/// The GPUs, or why none can be used. It makes no context.
+pub fn survey() -> Result<Vec<GpuInfo>, Unusable> {
+    let has_device_file = std::path::Path::new("/dev/nvidiactl").exists();
+    let unusable = |why: String| Unusable { gpu_present: has_device_file, why };
+    // SAFETY: this loads NVIDIA's driver library, whose initialisers are sound to run.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(unusable("the NVIDIA driver (libcuda) was not found; install it to use an NVIDIA GPU".into()));
+    }
+    let mut version = 0;
+    // SAFETY: the library is there, and the pointer is to a live integer.
+    if unsafe { sys::cuDriverGetVersion(&mut version) } == sys::CUresult::CUDA_SUCCESS && version < OLDEST_DRIVER {
+        return Err(unusable(format!(
+            "the NVIDIA driver supports CUDA {}.{}; install one for CUDA 12 or later",
+            version / 1000,
+            version % 1000 / 10
+        )));
+    }
+    let found =
+        result::init().and_then(|()| (0..result::device::get_count()?).map(gpu_info).collect::<Result<Vec<_>, _>>());
+    match found {
+        Ok(gpus) if !gpus.is_empty() => nvrtc::load().map(|()| gpus).map_err(|why| Unusable { gpu_present: true, why }),
+        Ok(_) | Err(result::DriverError(sys::CUresult::CUDA_ERROR_NO_DEVICE)) => {
+            Err(Unusable { gpu_present: false, why: "the NVIDIA driver finds no GPU".into() })
+        }
+        Err(error) => Err(unusable(format!("the NVIDIA driver did not start: {:?}", error.0))),
+    }
+}
+
+pub fn source(optimised: &Kernel) -> Result<String> {
+    Ok(generate(optimised)?.source)
+}
+
+pub fn ptx(optimised: &Kernel) -> Result<String> {
+    let code = nvrtc::compile(&source(optimised)?, nvrtc::Target::Ptx(TYPICAL_ARCHITECTURE))?;
+    Ok(String::from_utf8_lossy(&code).trim_end_matches('\0').to_owned())
+}
+
+pub struct Cuda {
+    name: String,
+    ordinal: usize,
+    cache: Option<cache::Cache>,
+    context: OnceLock<Result<Arc<Context>>>,
+}
+
+impl Cuda {
+    /// `cache` is the folder for compiled code.
+    pub fn new(ordinal: usize, cache: Option<PathBuf>) -> Result<Cuda> {
+        let refusal = |why: String| Diagnostic::new(ErrorKind::Refused, format!("cannot use `cuda:{ordinal}`: {why}"));
+        let count = survey().map_err(|unusable| refusal(unusable.why))?.len();
+        if ordinal >= count {
+            return Err(refusal(format!("this machine has {}", crate::diagnostic::counted(count, "GPU"))));
+        }
+        Ok(Cuda {
+            name: format!("cuda:{ordinal}"),
+            ordinal,
+            cache: cache.map(cache::Cache::new),
+            context: OnceLock::new(),
+        })
+    }
+
+    /// The context, made current on this thread.
+    fn enter(&self) -> Result<&Arc<Context>> {
+        let context =
+            self.context.get_or_init(|| Context::new(self.ordinal).map(Arc::new)).as_ref().map_err(Clone::clone)?;
+        context.enter().map(|()| context)
+    }
+}
+
+/// A stream's number is its handle, and 0 the default stream.
+fn handle(stream: StreamId) -> sys::CUstream {
+    stream.0 as sys::CUstream
+}
+
+impl Device for Cuda {
+    fn kind(&self) -> DeviceKind {
+        DeviceKind::Cuda
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn compile(&self, kernel: &Kernel) -> Result<Arc<dyn Code>> {
+        let (program, context) = (generate(kernel)?, self.enter()?);
+        let target = nvrtc::Target::best(context.architecture)?;
+        let build = || nvrtc::compile(&program.source, target);
+        let image = match &self.cache {
+            Some(cache) => {
+                cache.get_or_build(&[nvrtc::identity(target)?.as_bytes(), program.source.as_bytes()], build)?
+            }
+            None => build()?,
+        };
+        Ok(Arc::new(code::Module::load(context.clone(), program, &image, kernel.sites.clone())?))
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
+        self.enter()?;
+        // SAFETY: the context is current. The memory is only ever used through its address.
+        match unsafe { result::malloc_sync(bytes) } {
+            Err(result::DriverError(sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => Ok(None),
+            other => checked("allocate memory", other).map(Some),
+        }
+    }
+
+    unsafe fn free(&self, address: u64, _bytes: usize) {
+        if self.enter().is_ok() {
+            // If these fail the context is lost, and its memory with it.
+            let _ = result::ctx::synchronize();
+            // SAFETY: the caller promises that this is an allocation that is not used again, and all work has ended.
+            let _ = unsafe { result::free_sync(address) };
+        }
+    }
+
+    unsafe fn zero(&self, stream: StreamId, address: u64, bytes: usize) -> Result<()> {
+        self.enter()?;
+        // SAFETY: the caller promises that the range is valid until the stream has done this.
+        checked("clear memory", unsafe { result::memset_d8_async(address, 0, bytes, handle(stream)) })
+    }
+
+    unsafe fn write(&self, stream: StreamId, address: u64, data: &[u8]) -> Result<()> {
+        self.enter()?;
+        // SAFETY: the caller promises the range. From pageable memory the driver has taken the data when this returns;
+        // from pinned memory it has not, so then the stream is waited for.
+        unsafe {
+            checked("copy to the GPU", result::memcpy_htod_async(address, data, handle(stream)))?;
+            let mut flags = 0;
+            if sys::cuMemHostGetFlags(&mut flags, data.as_ptr().cast_mut().cast()) == sys::CUresult::CUDA_SUCCESS {
+                checked("copy to the GPU", result::stream::synchronize(handle(stream)))?;
+            }
+        }
+        Ok(())
+    }
+
+    unsafe fn read(&self, stream: StreamId, address: u64, into: &mut [u8]) -> Result<()> {
+        self.enter()?;
+        // SAFETY: the caller promises the range, and `into` stays borrowed until the stream has finished the copy.
+        checked("copy from the GPU", unsafe {
+            result::memcpy_dtoh_async(into, address, handle(stream)).and(result::stream::synchronize(handle(stream)))
+        })
+    }
+
+    fn new_stream(&self) -> Result<StreamId> {
+        self.enter()?.new_stream()
+    }
+
+    fn record(&self, stream: StreamId) -> Result<Option<Box<dyn Event>>> {
+        Ok(Some(Box::new(context::Marker::record(self.enter()?.clone(), stream)?)))
+    }
+
+    fn synchronise(&self, observer: Observer) -> Result<()> {
+        if self.context.get().is_none() {
+            return Ok(());
+        }
+        let context = self.enter()?;
+        checked("finish its work", result::ctx::synchronize())?;
+        context.reports.get().map_or(Ok(()), |reports| reports.deliver(observer))
+    }
+
+    fn has_news(&self) -> bool {
+        matches!(self.context.get(), Some(Ok(context)) if context.reports.get().is_some_and(reports::Reports::has_news))
+    }
+}
