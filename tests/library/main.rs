@@ -11,9 +11,14 @@ fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-/// The devices to test: those that `GK_TEST_DEVICES` lists with commas, or the two that every machine has.
+/// The devices that `GK_TEST_DEVICES` lists with commas, or else all: `cuda` if it is usable or `GK_REQUIRE_GPU` is set.
 fn devices() -> Vec<String> {
-    std::env::var("GK_TEST_DEVICES").unwrap_or("debug,cpu".into()).split(',').map(str::to_owned).collect()
+    let listed = std::env::var("GK_TEST_DEVICES").unwrap_or_else(|_| {
+        let tries_gpu = std::env::var_os("GK_REQUIRE_GPU").is_some()
+            || gk::devices().iter().any(|device| device.usable && device.name.starts_with("cuda"));
+        if tries_gpu { "debug,cpu,cuda" } else { "debug,cpu" }.into()
+    });
+    listed.split(',').map(str::to_owned).collect()
 }
 
 /// A script's output, or its errors.
