@@ -1,4 +1,4 @@
-//! Runs each `.gk` file under `tests/cases` through the binary, on every device.
+//! Runs each `.gk` file under `tests/cases` and `examples` through the binary, on every device.
 //!
 //! A case runs from its own folder, and its comments say what must happen:
 //!
@@ -106,16 +106,19 @@ impl Case {
 }
 
 fn main() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases");
+    let repository = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let root = repository.join("tests/cases");
     let mut cases = Vec::new();
     find_cases(&root, &mut cases);
+    find_cases(&repository.join("examples"), &mut cases);
     cases.sort_by(|a, b| a.path.cmp(&b.path));
     let tries_gpu = std::env::var_os("GK_REQUIRE_GPU").is_some()
         || gk::devices().iter().any(|device| device.usable && device.name.starts_with("cuda"));
     let mut trials = Vec::new();
     for device in ["debug", "cpu", "cuda"] {
         for case in cases.iter().filter(|case| case.runs_on(device)).cloned() {
-            let name = format!("{device}/{}", case.path.strip_prefix(&root).unwrap().with_extension("").display());
+            let relative = case.path.strip_prefix(&root).or(case.path.strip_prefix(repository)).unwrap();
+            let name = format!("{device}/{}", relative.with_extension("").display());
             trials.push(Trial::test(name, move || case.run(device)).with_ignored_flag(device == "cuda" && !tries_gpu));
         }
     }
