@@ -53,6 +53,17 @@ impl Machine<'_> {
         Ok(())
     }
 
+    /// Counts one more open call, with which all frames come to so many `slots`.
+    #[inline]
+    pub(super) fn open_call(&mut self, slots: usize) -> Flow<()> {
+        if self.depth == MAX_CALL_DEPTH || slots > MAX_SLOTS {
+            return Err(Diagnostic::fault(format!("recursion is too deep: {} calls are open", self.depth)).into());
+        }
+        self.step()?;
+        self.depth += 1;
+        Ok(())
+    }
+
     /// Runs `inside` in a frame of `slots` that starts at `base`.
     #[inline]
     fn in_frame<T>(
@@ -62,15 +73,11 @@ impl Machine<'_> {
         span: Span,
         inside: impl FnOnce(&mut Self) -> Flow<T>,
     ) -> Flow<T> {
-        if self.depth == MAX_CALL_DEPTH || base + slots > MAX_SLOTS {
-            return Err(Diagnostic::fault(format!("recursion is too deep: {} calls are open", self.depth)).into());
-        }
-        self.step()?;
+        self.open_call(base + slots)?;
         self.stack.resize_with(base + slots, || Value::UNIT);
         let outer_origin = self.host.as_mut().filter(|_| !span.in_library());
         let outer_origin = outer_origin.map(|host| std::mem::replace(&mut host.session.origin, span));
         let outer_base = std::mem::replace(&mut self.base, base);
-        self.depth += 1;
         let outcome = inside(self);
         self.depth -= 1;
         self.base = outer_base;
@@ -103,6 +110,9 @@ impl Machine<'_> {
                     machine.check_extents(body)?;
                     machine.launch(body, space, &gathered, span).map(|()| Value::UNIT)
                 })?
+            }
+            None if let Some(routine) = self.routine_of(body) => {
+                self.in_frame(base, body.header.params.len(), span, |machine| machine.enter(body, &routine))?
             }
             None => self.in_frame(base, body.locals.len(), span, |machine| {
                 machine.check_extents(body)?;

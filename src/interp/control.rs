@@ -3,13 +3,23 @@
 use super::arrays::{layout_of, with_layout};
 use super::places::Place;
 use super::{Flow, Jump, Machine, Stop, Value};
-use crate::check::tree::{Body, ExprId, LocalId, Pattern, Range, Subscript};
-use crate::diagnostic::Diagnostic;
+use crate::check::tree::{Body, ExprId, Kind, LocalId, Pattern, Range, Subscript};
+use crate::diagnostic::{Diagnostic, Result};
 use crate::runtime::Stream;
 use crate::types::Type;
 use std::sync::Arc;
 
 type Clause = (Pattern, Subscript);
+
+/// `None` if there is no first. Counting the rounds means that the index never passes the end of its type.
+#[inline]
+pub(super) fn rounds_after_the_first(start: i128, end: i128, inclusive: bool, step: i64) -> Result<Option<u64>> {
+    if step == 0 {
+        return Err(Diagnostic::fault("the step of this range is zero"));
+    }
+    let distance = if step > 0 { end - start } else { start - end } - i128::from(!inclusive);
+    Ok(u64::try_from(distance).ok().map(|distance| if step == 1 { distance } else { distance / step.unsigned_abs() }))
+}
 
 impl Machine<'_> {
     /// Runs statements and then `last`. The locals end on every way out, so that their arrays are freed.
@@ -29,18 +39,15 @@ impl Machine<'_> {
             }
             last(self)
         };
-        for local in locals.clone().map(LocalId) {
-            if !matches!(self.slot(local), Value::Scalar(_)) {
-                self.end(local);
-            }
-        }
+        self.end_locals(locals.clone());
         outcome
     }
 
-    #[inline(never)]
-    fn end(&mut self, local: LocalId) {
-        if self.depth > 0 || !self.given.contains(&local) {
-            *self.slot(local) = Value::UNIT;
+    pub(super) fn end_locals(&mut self, locals: std::ops::Range<u32>) {
+        for local in locals.map(LocalId) {
+            if !matches!(self.slot(local), Value::Scalar(_)) && (self.depth > 0 || !self.given.contains(&local)) {
+                *self.slot(local) = Value::UNIT;
+            }
         }
     }
 
@@ -55,11 +62,16 @@ impl Machine<'_> {
         Err(self.jump(jump))
     }
 
+    #[inline]
+    pub(super) fn take_carried(&mut self) -> Value {
+        std::mem::replace(&mut self.carried, Value::UNIT)
+    }
+
     /// Where `jump` lands: gives the value that it carries.
     #[inline]
     fn landing(&mut self, jump: Jump, outcome: Flow<Value>) -> Flow<Value> {
         match outcome {
-            Err(Stop(None)) if self.jump == jump => Ok(std::mem::replace(&mut self.carried, Value::UNIT)),
+            Err(Stop(None)) if self.jump == jump => Ok(self.take_carried()),
             other => other,
         }
     }
@@ -71,40 +83,39 @@ impl Machine<'_> {
         self.landing(Jump::Return, outcome)
     }
 
-    #[inline(always)]
+    /// Like [`Self::value`], except that a loop is not handed to a routine. Its rounds still are.
+    pub(super) fn value_by_the_tree(&mut self, body: &Arc<Body>, id: ExprId) -> Flow<Value> {
+        let outcome = match &body[id].kind {
+            Kind::Loop(round) => loop {
+                if let Err(stop) = self.round(body, *round) {
+                    break Err(stop);
+                }
+            },
+            Kind::For { clauses, body: round, .. } => self.clauses(body, clauses, *round).map(|()| Value::UNIT),
+            _ => return self.value(body, id),
+        };
+        self.landing(Jump::Break, outcome)
+    }
+
     fn round(&mut self, body: &Arc<Body>, round: ExprId) -> Flow<()> {
-        match self.scalar(body, round) {
+        match self.run_routine(body, round) {
             Err(stop) if stop.0.is_some() || self.jump != Jump::Continue => Err(stop),
             _ => self.step(),
         }
     }
 
-    pub(super) fn repeat_forever(&mut self, body: &Arc<Body>, round: ExprId) -> Flow<Value> {
-        loop {
-            if let Err(stop) = self.round(body, round) {
-                return self.landing(Jump::Break, Err(stop));
-            }
-        }
-    }
-
-    pub(super) fn for_loop(&mut self, body: &Arc<Body>, clauses: &[Clause], round: ExprId) -> Flow<()> {
-        let outcome = self.clauses(body, clauses, round).map(|()| Value::UNIT);
-        self.landing(Jump::Break, outcome).map(drop)
-    }
-
-    #[inline(always)]
     fn clauses(&mut self, body: &Arc<Body>, clauses: &[Clause], round: ExprId) -> Flow<()> {
-        match clauses {
-            [] => self.round(body, round),
-            [(pattern, source), inner @ ..] => crate::diagnostic::with_stack(|| match source {
-                Subscript::Range(range) => self.over_range(body, pattern, range, inner, round),
-                Subscript::At(source) => self.over_items(body, pattern, *source, inner, round),
-            })
-            .and_then(|()| self.step()),
+        if self.stack_is_low() {
+            return self.on_new_stack(body[round].span, |machine| machine.clauses(body, clauses, round));
         }
+        match clauses {
+            [] => return self.round(body, round),
+            [(pattern, Subscript::Range(range)), inner @ ..] => self.over_range(body, pattern, range, inner, round)?,
+            [(pattern, Subscript::At(source)), inner @ ..] => self.over_items(body, pattern, *source, inner, round)?,
+        }
+        self.step()
     }
 
-    #[inline(never)]
     fn over_range(
         &mut self,
         body: &Arc<Body>,
@@ -115,14 +126,11 @@ impl Machine<'_> {
     ) -> Flow<()> {
         let mut bound = |id: Option<ExprId>, default: i128| id.map_or(Ok(default), |id| self.integer(body, id));
         let (start, end, step) = (bound(range.start, 0)?, bound(range.end, 0)?, bound(range.step, 1)?);
-        if let (0, Some(id)) = (step, range.step) {
-            return Err(Diagnostic::fault("the step of this range is zero").at(body[id].span).into());
-        }
-        // Counting the rounds first means that the index never passes the end of its type.
-        let Ok(distance) = u64::try_from((end - start) * step.signum() - i128::from(!range.inclusive)) else {
+        let rounds = rounds_after_the_first(start, end, range.inclusive, step as i64);
+        let Some(mut later_rounds) = rounds.map_err(|error| error.at(body[range.step.unwrap_or(round)].span))? else {
             return Ok(());
         };
-        let (mut index, mut later_rounds) = (start as u64, distance / step.unsigned_abs() as u64);
+        let mut index = start as u64;
         loop {
             if let Pattern::Bind(local) = pattern {
                 *self.slot(*local) = Value::Scalar(index);
@@ -135,7 +143,6 @@ impl Machine<'_> {
         }
     }
 
-    #[inline(never)]
     fn over_items(
         &mut self,
         body: &Arc<Body>,

@@ -23,12 +23,19 @@ pub(super) fn arithmetic(op: Binary, ty: Scalar, a: u64, b: u64, span: Span) -> 
     if b == 0 && matches!(op, Binary::Div | Binary::Rem) && ty.is_int() {
         return Err(division_by_zero(op, ty, a, span));
     }
-    // The commonest types get code of their own, with no further tests of the type.
-    Ok(match ty {
+    Ok(any_binary(op, ty, a, b))
+}
+
+/// The commonest types get code of their own, with no further tests of the type.
+#[inline(always)]
+pub(super) fn any_binary(op: Binary, ty: Scalar, a: u64, b: u64) -> u64 {
+    match ty {
         Scalar::I64 => binary(op, Scalar::I64, a, b),
+        Scalar::U64 => binary(op, Scalar::U64, a, b),
         Scalar::F64 => binary(op, Scalar::F64, a, b),
+        Scalar::F32 => binary(op, Scalar::F32, a, b),
         _ => other_binary(op, ty, a, b),
-    })
+    }
 }
 
 #[inline(never)]
@@ -40,40 +47,17 @@ impl Machine<'_> {
     /// The bits of a scalar. An expression of another type is run for its effects.
     #[inline(always)]
     pub(super) fn scalar(&mut self, body: &Arc<Body>, id: ExprId) -> Flow<u64> {
-        let expr = &body[id];
-        match &expr.kind {
-            Kind::Scalar(bits) => return Ok(*bits),
-            Kind::Local(local) => {
-                if let Value::Scalar(bits) = self.slot(*local) {
-                    return Ok(*bits);
-                }
-            }
-            Kind::Binary(op, left, right) => return self.binary(body, expr, id, *op, [*left, *right]),
-            _ => {}
+        match body[id].kind {
+            Kind::Scalar(bits) => Ok(bits),
+            Kind::Local(local) if let Value::Scalar(bits) = self.stack[self.base + local.0 as usize] => Ok(bits),
+            _ => self.scalar_or_statement(body, id),
         }
-        self.scalar_or_statement(body, id)
-    }
-
-    #[inline(never)]
-    fn binary(
-        &mut self,
-        body: &Arc<Body>,
-        expr: &Expr,
-        id: ExprId,
-        op: Binary,
-        [left, right]: [ExprId; 2],
-    ) -> Flow<u64> {
-        if self.stack_is_low() {
-            return self.on_new_stack(body, id, Self::scalar);
-        }
-        let (a, b) = (self.scalar(body, left)?, self.scalar(body, right)?);
-        arithmetic(op, scalar_type(&expr.ty), a, b, expr.span)
     }
 
     #[inline(never)]
     fn scalar_or_statement(&mut self, body: &Arc<Body>, id: ExprId) -> Flow<u64> {
         if self.stack_is_low() {
-            return self.on_new_stack(body, id, Self::scalar);
+            return self.on_new_stack(body[id].span, |machine| machine.scalar(body, id));
         }
         let expr = &body[id];
         match &expr.kind {
@@ -84,26 +68,12 @@ impl Machine<'_> {
             Kind::Compare(op, left, right) if let Type::Scalar(ty) = body[*left].ty => {
                 Ok(compare(*op, ty, self.scalar(body, *left)?, self.scalar(body, *right)?).into())
             }
-            Kind::Let(Pattern::Bind(local), value) if body[*value].ty.scalar().is_some() => {
-                *self.slot(*local) = Value::Scalar(self.scalar(body, *value)?);
-                Ok(0)
+            Kind::Binary(op, left, right) => {
+                arithmetic(*op, scalar_type(&expr.ty), self.scalar(body, *left)?, self.scalar(body, *right)?, expr.span)
             }
-            Kind::Assign { target, op, value } => match body[*target] {
-                Expr { kind: Kind::Local(local), ty: Type::Scalar(ty), .. } => {
-                    let new = self.scalar(body, *value)?;
-                    let update = |old: u64| op.map_or(Ok(new), |op| arithmetic(op, ty, old, new, expr.span));
-                    match self.slot(local) {
-                        Value::Scalar(bits) => *bits = update(*bits)?,
-                        Value::Cell(cell) => {
-                            let mut held = cell.lock();
-                            *held = Value::Scalar(update(held.bits())?);
-                        }
-                        _ => {}
-                    }
-                    Ok(0)
-                }
-                _ => self.assign(body, *target, *op, *value, expr.span).map(|()| 0),
-            },
+            Kind::Assign { target, op, value } => {
+                self.assign(body, *target, *op, *value, expr.span).map(|()| 0).map_err(|stop| stop.at(expr.span))
+            }
             Kind::Block { statements, value, locals } => {
                 self.block(body, statements, locals, |machine| value.map_or(Ok(0), |value| machine.scalar(body, value)))
             }
@@ -112,7 +82,6 @@ impl Machine<'_> {
                 (0, Some(otherwise)) => self.scalar(body, *otherwise),
                 _ => self.scalar(body, *then),
             },
-            Kind::Break(None) => Err(self.jump(Jump::Break)),
             Kind::Continue => Err(self.jump(Jump::Continue)),
             Kind::Call(callee, args) => self.call(body, *callee, args, expr.span).map(|value| value.bits()),
             Kind::Deref(_) | Kind::Field(..) | Kind::Index(..) | Kind::Element(..) => {
@@ -142,7 +111,7 @@ impl Machine<'_> {
     #[inline(never)]
     fn compound(&mut self, body: &Arc<Body>, id: ExprId) -> Flow<Value> {
         if self.stack_is_low() {
-            return self.on_new_stack(body, id, Self::compound);
+            return self.on_new_stack(body[id].span, |machine| machine.compound(body, id));
         }
         let Expr { kind, ty, span } = &body[id];
         let unit = |()| Value::UNIT;
@@ -192,8 +161,7 @@ impl Machine<'_> {
                 (if test != 0 { Some(*then) } else { *otherwise })
                     .map_or(Ok(Value::UNIT), |taken| self.value(body, taken))
             }),
-            Kind::Loop(round) => self.repeat_forever(body, *round),
-            Kind::For { clauses, body: round, .. } => self.for_loop(body, clauses, *round).map(unit),
+            Kind::Loop(_) | Kind::For { .. } => self.run_routine(body, id),
             Kind::On(target, inner) => self.on(body, *target, *inner),
             Kind::Break(value) => self.jump_with(body, Jump::Break, *value),
             Kind::Return(value) => self.jump_with(body, Jump::Return, *value),

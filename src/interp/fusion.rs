@@ -5,7 +5,7 @@ use super::launch::Lending;
 use super::value::Window;
 use super::{Flow, Machine, Value};
 use crate::check::tree::{Body, ExprId, Kind};
-use crate::diagnostic::{Diagnostic, Result, Span, with_stack};
+use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::lower::{self, Fusion, Operand};
 use crate::runtime::{Array, Layout};
 use crate::types::arithmetic::Binary;
@@ -144,6 +144,9 @@ impl Machine<'_> {
     /// One element of the part `id` of the value, whose array leaves have become their packed bytes.
     fn at_point(&mut self, assignment: &Assignment, id: ExprId, point: usize) -> Flow<Value> {
         let (body, expr) = (assignment.body, &assignment.body[id]);
+        if self.stack_is_low() {
+            return self.on_new_stack(expr.span, |machine| machine.at_point(assignment, id, point));
+        }
         let element = expr.ty.element();
         match (assignment.leaves.iter().find(|(leaf, _)| *leaf == id), &expr.kind) {
             (Some((_, Value::Bytes(packed))), _) if expr.ty.rank().is_some() => {
@@ -153,7 +156,7 @@ impl Machine<'_> {
             (None, Kind::Elementwise(op, operands)) => {
                 let mut args = Vec::new();
                 for operand in operands {
-                    let (value, ty) = (with_stack(|| self.at_point(assignment, *operand, point))?, &body[*operand].ty);
+                    let (value, ty) = (self.at_point(assignment, *operand, point)?, &body[*operand].ty);
                     args.push((value, if ty.rank().is_some() { ty.element() } else { ty }));
                 }
                 self.lifted(body, *op, &args, element, expr.span)

@@ -13,13 +13,14 @@ mod fusion;
 mod launch;
 mod natives;
 mod places;
+mod routine;
 mod show;
 mod value;
 
 pub use value::Value;
 
 use crate::check::Program;
-use crate::check::tree::{Body, ExprId, LocalId};
+use crate::check::tree::{Body, LocalId};
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::runtime::{Arguments, Runtime, Session};
 use crate::types::Type;
@@ -29,7 +30,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// A step is a call, or one round of a loop.
-const MAX_CONSTANT_STEPS: u32 = 10_000_000;
+const MAX_CONSTANT_STEPS: u32 = 20_000_000;
 const STEPS_BETWEEN_POLLS: u32 = 4096;
 /// What must be left of the native stack for the work that the deepest expression may do.
 const STACK_RESERVE: usize = 512 << 10;
@@ -86,6 +87,7 @@ pub struct Machine<'r> {
     stack_floor: usize,
     stack_segments: usize,
     spare_arguments: Option<Box<Arguments>>,
+    routines: routine::Routines,
     host: Option<Host<'r>>,
 }
 
@@ -119,6 +121,7 @@ impl<'r> Machine<'r> {
             stack_floor: 0,
             stack_segments: 0,
             spare_arguments: None,
+            routines: Default::default(),
             host,
         }
     }
@@ -191,20 +194,15 @@ impl<'r> Machine<'r> {
 
     #[cold]
     #[inline(never)]
-    fn on_new_stack<T>(
-        &mut self,
-        body: &Arc<Body>,
-        id: ExprId,
-        walk: fn(&mut Self, &Arc<Body>, ExprId) -> Flow<T>,
-    ) -> Flow<T> {
+    fn on_new_stack<T>(&mut self, span: Span, walk: impl FnOnce(&mut Self) -> Flow<T>) -> Flow<T> {
         if self.stack_segments == MAX_STACK_SEGMENTS {
-            return Err(Diagnostic::fault("recursion is too deep: the stack is used up").at(body[id].span).into());
+            return Err(Diagnostic::fault("recursion is too deep: the stack is used up").at(span).into());
         }
         let floor = self.stack_floor;
         self.stack_segments += 1;
         let outcome = stacker::grow(STACK_SEGMENT, || {
             self.mark_stack_floor();
-            walk(self, body, id)
+            walk(self)
         });
         self.stack_segments -= 1;
         self.stack_floor = floor;

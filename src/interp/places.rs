@@ -2,7 +2,7 @@
 
 use super::value::{Cell, Window};
 use super::{Flow, Machine, Value};
-use crate::check::tree::{Body, ExprId, Kind};
+use crate::check::tree::{Body, ExprId, Kind, LocalId};
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::runtime::{Array, Claim, Layout, Owner};
 use crate::types::arithmetic::Binary;
@@ -166,7 +166,7 @@ impl Machine<'_> {
 
     pub(super) fn place(&mut self, body: &Arc<Body>, id: ExprId) -> Flow<Place> {
         if self.stack_is_low() {
-            return self.on_new_stack(body, id, Self::place);
+            return self.on_new_stack(body[id].span, |machine| machine.place(body, id));
         }
         let expr = &body[id];
         Ok(match &expr.kind {
@@ -228,6 +228,41 @@ impl Machine<'_> {
             }
             whole => *whole = new,
         });
+        Ok(())
+    }
+
+    /// What lies at `offset` in whatever a variable holds, borrows or views.
+    fn place_through(&mut self, holder: LocalId, offset: usize) -> Place {
+        let own = Place::at(Root::Slot(self.base + holder.0 as usize), offset);
+        reach(self.slot(holder), &[], |held| match held {
+            Value::Ref(place) => Place { offset: place.offset + offset, ..Place::clone(place) },
+            Value::Array(_) | Value::Window(_) => Place::element(held.clone(), offset),
+            _ => own,
+        })
+    }
+
+    #[inline(never)]
+    pub(super) fn load_scalar(&mut self, holder: LocalId, offset: usize, ty: Scalar) -> Result<u64> {
+        match (&self.stack[self.base + holder.0 as usize], &mut self.host) {
+            (Value::Bytes(bytes), _) => Ok(ty.read(&bytes[offset..])),
+            (Value::Array(array), Some(host)) => host.session.read_scalar(array, offset, ty),
+            _ => {
+                let place = self.place_through(holder, offset);
+                Ok(self.read(&place, &Type::Scalar(ty))?.bits())
+            }
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn store_scalar(&mut self, holder: LocalId, offset: usize, ty: Scalar, bits: u64) -> Result<()> {
+        match (&mut self.stack[self.base + holder.0 as usize], &mut self.host) {
+            (Value::Bytes(bytes), _) => ty.write(bits, &mut Arc::make_mut(bytes)[offset..]),
+            (Value::Array(array), Some(host)) => host.session.write_scalar(array, offset, ty, bits)?,
+            _ => {
+                let place = self.place_through(holder, offset);
+                self.write(place, &Type::Scalar(ty), Value::Scalar(bits))?;
+            }
+        }
         Ok(())
     }
 

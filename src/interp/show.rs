@@ -11,6 +11,11 @@ use crate::types::format::{Align, Spec, Style};
 use crate::types::{Scalar, Type, render_plain};
 use std::sync::Arc;
 
+#[cold]
+pub(super) fn failed_assertion(message: Option<String>) -> Diagnostic {
+    Diagnostic::fault(message.map_or("assertion failed".into(), |message| format!("assertion failed: {message}")))
+}
+
 impl Machine<'_> {
     pub(super) fn message(&mut self, body: &Arc<Body>, message: &Message) -> Flow<String> {
         let values = message.args.iter().map(|arg| self.value(body, *arg)).collect::<Flow<Vec<Value>>>()?;
@@ -30,11 +35,7 @@ impl Machine<'_> {
         if self.scalar(body, test)? != 0 {
             return Ok(());
         }
-        Err(Diagnostic::fault(match message {
-            Some(message) => format!("assertion failed: {}", self.message(body, message)?),
-            None => "assertion failed".into(),
-        })
-        .into())
+        Err(failed_assertion(message.map(|message| self.message(body, message)).transpose()?).into())
     }
 
     pub(super) fn show(&mut self, value: &Value, ty: &Type, spec: &Spec, out: &mut String) -> Result<()> {

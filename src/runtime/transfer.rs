@@ -70,6 +70,35 @@ impl Session<'_> {
         unsafe { array.device().backend.write(stream, array.buffer.address() + offset as u64, data) }
     }
 
+    /// Like [`Self::read`], but fast enough for a loop over host memory.
+    #[inline]
+    pub fn read_scalar(&mut self, array: &Array, offset: usize, ty: Scalar) -> Result<u64> {
+        if !array.device().is_host() {
+            let mut bytes = [0; 8];
+            return self.read(array, offset, &mut bytes[..ty.size()]).map(|()| ty.read(&bytes));
+        }
+        self.synchronise()?;
+        array.buffer.require(offset..offset + ty.size())?;
+        // SAFETY: this is initialised host memory, whose range was just checked, and no kernel is writing it.
+        Ok(ty.read(unsafe {
+            std::slice::from_raw_parts((array.buffer.address() as usize + offset) as *const u8, ty.size())
+        }))
+    }
+
+    /// Like [`Self::write`], but fast enough for a loop over host memory.
+    #[inline]
+    pub fn write_scalar(&mut self, array: &Array, offset: usize, ty: Scalar, bits: u64) -> Result<()> {
+        if !array.device().is_host() {
+            return self.write(array, offset, &bits.to_le_bytes()[..ty.size()]);
+        }
+        array.buffer.require(offset..offset + ty.size())?;
+        // SAFETY: this is initialised host memory, whose range was just checked, and no kernel is using it.
+        ty.write(bits, unsafe {
+            std::slice::from_raw_parts_mut((array.buffer.address() as usize + offset) as *mut u8, ty.size())
+        });
+        Ok(())
+    }
+
     /// A new array of the shape of `layout`, from its packed elements.
     pub fn upload(&mut self, device: &Arc<Device>, layout: Layout, data: &[u8]) -> Result<Array> {
         let array = self.allocate(device, layout, false)?;

@@ -156,7 +156,7 @@ pub fn binary(op: Binary, ty: Scalar, a: u64, b: u64) -> u64 {
 }
 
 /// An `f64` has more than twice the digits of the other floats, so rounding through it is still rounding once.
-#[inline]
+#[inline(always)]
 fn float_binary(op: Binary, ty: Scalar, a: u64, b: u64) -> u64 {
     let (x, y) = (ty.to_f64(a), ty.to_f64(b));
     ty.round_from(match op {

@@ -39,7 +39,7 @@ impl Scalar {
     }
 
     /// The float of this type that is nearest to `value`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn round_from(self, value: f64) -> u64 {
         let single = value as f32;
         match self {

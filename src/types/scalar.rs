@@ -114,7 +114,7 @@ impl Scalar {
     }
 
     /// The exact value of a canonical float.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn to_f64(self, bits: u64) -> f64 {
         match self {
             F16 => f16::from_bits(bits as u16).to_f64(),
