@@ -144,7 +144,7 @@ def measure(gk: Path, name: str, turns: int) -> tuple[float, float]:
         run_gk(gk, name, f"out={folder}", f"rounds={rounds}")
         data = {path.stem: np.load(path) for path in Path(folder).iterdir()}
     peer = ROWS[name].prepare(data | {"rounds": np.array(rounds)})
-    times = [(float(run_gk(gk, name)), least_seconds(peer)) for _ in range(turns)]
+    times = [(min(map(float, run_gk(gk, name).split())), least_seconds(peer)) for _ in range(turns)]
     return min(own for own, _ in times), min(other for _, other in times)
 
 

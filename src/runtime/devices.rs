@@ -4,7 +4,7 @@ use super::Runtime;
 use super::pool::{Budget, Pool};
 use super::streams::Streams;
 use crate::device::{self, DeviceKind, StreamId, cpu, cuda, debug};
-use crate::diagnostic::{Diagnostic, Result, counted};
+use crate::diagnostic::{Diagnostic, Result};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -91,7 +91,7 @@ impl Runtime {
             return Ok(device.clone());
         }
         let backend: Box<dyn device::Device> = match name {
-            DeviceName::Cuda(ordinal) => self.open_gpu(ordinal)?,
+            DeviceName::Cuda(ordinal) => Box::new(cuda::Cuda::new(ordinal, self.settings.code_cache.clone())?),
             DeviceName::Debug => Box::new(debug::Debug::default()),
             DeviceName::Cpu | DeviceName::Auto => Box::new(cpu::Cpu::new()?),
         };
@@ -109,15 +109,5 @@ impl Runtime {
             _ => {}
         }
         DeviceName::Cpu
-    }
-
-    fn open_gpu(&self, ordinal: usize) -> Result<Box<dyn device::Device>> {
-        let gpus =
-            cuda::survey().map_err(|unusable| Diagnostic::fault(format!("cannot use `cuda`: {}", unusable.why)))?;
-        if ordinal >= gpus.len() {
-            let message = format!("there is no `cuda:{ordinal}`: this machine has {}", counted(gpus.len(), "GPU"));
-            return Err(Diagnostic::fault(message));
-        }
-        Ok(Box::new(cuda::Cuda::new(ordinal, self.settings.code_cache.clone())?))
     }
 }

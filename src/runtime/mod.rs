@@ -4,6 +4,7 @@
 
 mod arguments;
 mod array;
+mod cuda_dump;
 mod devices;
 mod layout;
 mod overlap;

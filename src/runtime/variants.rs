@@ -76,6 +76,7 @@ impl Runtime {
         entry.last_used.store(now, Relaxed);
         let compile = |kernel: &Kernel| {
             self.compiles.fetch_add(1, Relaxed);
+            super::cuda_dump::dump(&entry.raw, &arguments.inputs, &arguments.buffers)?;
             device.backend.compile(kernel)
         };
         let mut forms = entry.forms.lock();

@@ -92,7 +92,9 @@ impl Drop for Context {
         self.reports.take();
         // SAFETY: all work has ended, and no one else has these streams or this reference to the context.
         unsafe {
-            self.streams.get_mut().drain(..).for_each(|stream| drop(result::stream::destroy(handle(stream))));
+            for stream in self.streams.get_mut() {
+                let _ = result::stream::destroy(handle(*stream));
+            }
             let _ = result::primary_ctx::release(self.device);
         }
     }

@@ -8,7 +8,7 @@ mod reports;
 
 use super::{Code, Device, DeviceKind, Event, Observer, StreamId};
 use crate::codegen::cuda::generate;
-use crate::diagnostic::{Diagnostic, ErrorKind, Result};
+use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::Kernel;
 use context::{Context, checked};
 use cudarc::driver::{result, sys};
@@ -83,6 +83,10 @@ pub fn ptx(optimised: &Kernel) -> Result<String> {
     Ok(String::from_utf8_lossy(&code).trim_end_matches('\0').to_owned())
 }
 
+pub fn cubin(source: &str) -> Result<Vec<u8>> {
+    nvrtc::compile(source, nvrtc::Target::Cubin(TYPICAL_ARCHITECTURE))
+}
+
 pub struct Cuda {
     name: String,
     ordinal: usize,
@@ -93,7 +97,7 @@ pub struct Cuda {
 impl Cuda {
     /// `cache` is the folder for compiled code.
     pub fn new(ordinal: usize, cache: Option<PathBuf>) -> Result<Cuda> {
-        let refusal = |why: String| Diagnostic::new(ErrorKind::Refused, format!("cannot use `cuda:{ordinal}`: {why}"));
+        let refusal = |why: String| Diagnostic::fault(format!("cannot use `cuda:{ordinal}`: {why}"));
         let count = survey().map_err(|unusable| refusal(unusable.why))?.len();
         if ordinal >= count {
             return Err(refusal(format!("this machine has {}", crate::diagnostic::counted(count, "GPU"))));

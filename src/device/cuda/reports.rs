@@ -160,12 +160,9 @@ impl Drop for Reports {
     fn drop(&mut self) {
         // SAFETY: these are its own allocations, and no kernel that uses them is running.
         unsafe {
-            self.tags
-                .get_mut()
-                .log
-                .into_iter()
-                .chain([self.address])
-                .for_each(|address| drop(result::free_sync(address)));
+            for address in self.tags.get_mut().log.into_iter().chain([self.address]) {
+                let _ = result::free_sync(address);
+            }
             let _ = result::free_host(self.news as *mut _);
         }
     }

@@ -1,0 +1,190 @@
+"""Times gk's `cuda` device beside its peers, and checks that their results agree.
+
+    cargo build --release --bins --example launch_costs && python benches/gpu.py [ROW ...]
+
+It needs PyTorch and CuPy. Each time is the median wall clock around a synchronise, after a warm-up. gk's inputs and
+result reach the peer through files, so both work on the same data, and the results are compared at full size.
+"""
+
+import argparse
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import gpu_peers as peers
+import numpy as np
+import torch
+from gpu_peers import Data, Runs
+
+BENCHES = Path(__file__).resolve().parent
+ROUNDS = 25
+WARM_UP = 4
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    size: int
+    prepare: Callable[[Data], Runs]
+    #: For each peer, the least that its time over gk's should be.
+    targets: dict[str, float]
+    #: Whether the peer fuses by default, so that gk is also timed with `#[fast]`.
+    fuses: bool = False
+    tolerance: float = 1e-5
+    #: For a peer that does other work than gk, the right result.
+    reference: Callable[[Data], torch.Tensor] | None = None
+
+
+def against_cuda_c(title: str, size: int, prepare: Callable[[Data], Runs], target: float, tolerance: float) -> Row:
+    return Row(title, size, prepare, {"CUDA C": target, "CUDA C, fast math": 0}, True, tolerance)
+
+
+ROWS = {
+    "saxpy": Row("saxpy, 2^28 f32", 1 << 28, peers.saxpy, {"PyTorch": 1.0}),
+    "stencil": Row("5-point stencil, 16384² f32", 16384, peers.stencil, {"a copy": 0.8}, reference=peers.smoothed),
+    "convolution": against_cuda_c("7×7 convolution, 8192² f32, `const` weights", 8192, peers.convolution, 1.0, 1e-5),
+    "convolution_generic": against_cuda_c("the same, nothing `const`", 8192, peers.convolution_generic, 0, 1e-5),
+    "naive_matmul": against_cuda_c("naive matmul, 2048² f32", 2048, peers.naive_matmul, 0.95, 1e-5),
+    "mandelbrot": against_cuda_c("mandelbrot, 8192², 256 steps", 8192, peers.mandelbrot, 0.95, 2e-2),
+    "nbody": against_cuda_c("n-body, 131072, all pairs", 1 << 17, peers.nbody, 0.95, 1e-3),
+    "black_scholes": against_cuda_c("Black-Scholes, 2^26 f32", 1 << 26, peers.black_scholes, 0.95, 1e-4),
+    "csr": against_cuda_c("CSR product, 2^22 rows of 16", 1 << 22, peers.csr, 0.87, 1e-5),
+    "fused": Row("`2.0 * x + sin(y) * z`, 2^28 f32", 1 << 28, peers.fused, {"PyTorch": 2, "torch.compile": 0.9}),
+    "transpose": Row("transpose, 16384² f32, 32×32 tiles", 16384, peers.transpose, {"PyTorch": 2.6}),
+    "transpose_example": Row("the same, 64×64 tiles", 16384, peers.transpose, {"PyTorch": 2.6}),
+    "softmax": Row("softmax, 16384 × 4096 f32, three passes", 16384, peers.softmax, {"PyTorch": 1.1}, True),
+    "softmax_example": Row("the same, rows in registers", 16384, peers.softmax, {"PyTorch": 1.1}),
+}
+
+LIBRARY = {
+    "sum": ("`sum`, 2^28 f32", "PyTorch", 0.97),
+    "cumsum": ("`cumsum`, 2^28 f32", "PyTorch", 0.95),
+    "filter": ("`filter`, 2^28 f32, half kept", "PyTorch", 2.2),
+    "bincount": ("`bincount`, 2^28 u8", "PyTorch", 8),
+    "sort": ("`sort`, 2^26 i32", "CuPy", 0.75),
+    "matmul": ("`matmul`, 4096² f32", "cuBLAS", 0.8),
+    "transpose": ("`transpose`, 16384² f32", "PyTorch", 2.6),
+}
+
+
+def output(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def median_seconds(run: Callable[[], object], rounds: int = ROUNDS, warm_up: int = WARM_UP) -> float:
+    times = []
+    for _ in range(rounds):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        run()
+        torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[warm_up:])
+
+
+def show(title: str, own: float, peer: str, other: float, target: float) -> None:
+    verdict = f"{target}{'' if other / own >= target else ', missed'}" if target else ""
+    print(f"| {title} | {1e3 * own:.4g} | {peer} {1e3 * other:.4g} | {other / own:.2f} | {verdict} |", flush=True)
+
+
+def require_close(found: torch.Tensor, wanted: torch.Tensor, tolerance: float) -> None:
+    error = float((found.float() - wanted.float()).norm() / wanted.float().norm())
+    if not error <= tolerance:
+        sys.exit(f"the results differ by {error} of their norm")
+
+
+@dataclass
+class Bench:
+    gk: Path
+    #: In memory where possible, since whole arrays pass through it.
+    scratch: Path
+
+    def run(self, script: Path, *params: str) -> str:
+        return output(self.gk, "run", "--device", "cuda", script, *params)
+
+    def timed(self, script: Path, *params: str) -> float:
+        return statistics.median(map(float, self.run(script, f"rounds={ROUNDS}", *params).split()[WARM_UP:]))
+
+    def workload(self, script: Path, size: int, *wanted: str) -> tuple[float, Data]:
+        """The median time, and the saved arrays: those that are `wanted`, or else all."""
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            seconds = self.timed(script, f"n={size}", f"out={folder}")
+            files = [path for path in Path(folder).iterdir() if not wanted or path.stem in wanted]
+            return seconds, {path.stem: torch.from_numpy(np.load(path)).cuda() for path in files}
+
+    def kernel_row(self, name: str) -> None:
+        row, script = ROWS[name], BENCHES / "workloads" / f"{name}.gk"
+        strict, data = self.workload(script, row.size)
+        runs, times = row.prepare(data), dict[str, float]()
+        for label, run in runs.items():
+            peer = label.split(":")[0]
+            times[peer] = min(median_seconds(run), times.get(peer, float("inf")))
+        # saxpy works in place, and so has now had as many rounds as gk.
+        wanted = row.reference(data) if row.reference else data.get("first", None)
+        wanted = next(iter(runs.values()))() if wanted is None else wanted
+        require_close(data["result"], wanted, row.tolerance)
+        peer, target = next(iter(row.targets.items()))
+        if not row.fuses:
+            for peer, target in row.targets.items():
+                show(row.title, strict, peer, times[peer], target)
+            return
+        fast_script = self.scratch / script.name
+        fast_script.write_text(re.sub(r"^kernel ", "#[fast]\nkernel ", script.read_text(), flags=re.MULTILINE))
+        fast, fast_data = self.workload(fast_script, row.size, "result")
+        require_close(fast_data["result"], wanted, row.tolerance)
+        show(f"{row.title}: strict", strict, peer, times[peer], 0)
+        for peer, target in row.targets.items():
+            show("with `#[fast]`", fast, peer, times[peer], target)
+
+    def library_row(self, name: str) -> None:
+        title, peer, target = LIBRARY[name]
+        own = float(self.run(BENCHES / "library.gk", f"row={name}").split()[1]) / 1e3
+        show(title, own, peer, median_seconds(peers.library(name)), target)
+
+    def latency_rows(self) -> None:
+        lines = output(self.gk.parent / "examples/launch_costs").splitlines()
+        bare = {name: float(seconds) for name, seconds in map(str.split, lines)}
+        launches = 20_000
+        from_script = self.timed(BENCHES / "workloads/launch.gk", f"n={launches}") / launches
+        show("one launch, from a script's loop", from_script, "bare cudarc", bare["cudarc_launch"], 0.85)
+        show("one launch, from Rust", bare["gk_launch"], "bare cudarc", bare["cudarc_launch"], 0.85)
+        with tempfile.TemporaryDirectory() as empty:
+            command = ["env", f"XDG_CACHE_HOME={empty}", self.gk, "run", "--device", "cuda"]
+            variant = statistics.median(map(float, output(*command, BENCHES / "workloads/variant.gk").split()[1:]))
+        show("a new variant of a small kernel", variant, "bare NVRTC and load", bare["nvrtc_and_load"], 0.7)
+        own = median_seconds(lambda: self.run(BENCHES / "workloads/first_result.gk"), 4, 1)
+        other = median_seconds(lambda: output(sys.executable, "-c", peers.FIRST_RESULT), 4, 1)
+        show("process start to first result, cache warm", own, "CuPy", other, 3)
+
+
+def main() -> None:
+    names = [*ROWS, *(f"library_{name}" for name in LIBRARY), "latency"]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(names)}; all by default")
+    parser.add_argument("--gk", type=Path, default=BENCHES.parent / "target/release/gk", help="the binary to time")
+    parser.add_argument("--scratch", type=Path, help="a folder with 5 GiB free, best in memory")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.rows) - set(names):
+        parser.error(f"there is no row {', '.join(sorted(unknown))}")
+    print(torch.cuda.get_device_name())
+    print("| Work | gk, ms | Peer, ms | Peer / gk | Target |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
+        bench = Bench(arguments.gk.resolve(), Path(scratch))
+        for name in arguments.rows or names:
+            if name in ROWS:
+                bench.kernel_row(name)
+            elif name == "latency":
+                bench.latency_rows()
+            else:
+                bench.library_row(name.removeprefix("library_"))
+            torch.cuda.empty_cache()
+
+
+if __name__ == "__main__":
+    main()
