@@ -13,8 +13,9 @@
 //! code  // <- here  standard error names this line, as FILE:LINE:
 //! ```
 //!
-//! Files whose name starts with `_` are imports. Without a GPU the `cuda` runs are ignored, unless `GK_REQUIRE_GPU`
-//! is set, when they fail.
+//! Files whose name starts with `_` are imports. The `nvrtc` runs are on `debug`, and compile each kernel for a GPU too.
+
+mod support;
 
 use libtest_mimic::{Arguments, Failed, Trial};
 use std::fs::{self, File};
@@ -75,7 +76,12 @@ impl Case {
             Some(_) => command.stdin(File::open(&self.path)?),
             None => command.args(["run", &name]).stdin(Stdio::null()),
         };
-        command.args(["--device", device]).args(self.directives("pes").flat_map(|count| ["--pes", count]));
+        if device == "nvrtc" {
+            command.env("GK_DUMP_CUDA", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cuda"));
+        }
+        command
+            .args(["--device", if device == "nvrtc" { "debug" } else { device }])
+            .args(self.directives("pes").flat_map(|count| ["--pes", count]));
         let args = self.directives("args").flat_map(str::split_whitespace);
         command.args(args.map(|arg| arg.replace("{tmp}", &tmp.to_string_lossy())));
         command.current_dir(self.path.parent().unwrap()).stdout(File::create(&out)?).stderr(File::create(&err)?);
@@ -112,14 +118,13 @@ fn main() {
     find_cases(&root, &mut cases);
     find_cases(&repository.join("examples"), &mut cases);
     cases.sort_by(|a, b| a.path.cmp(&b.path));
-    let tries_gpu = std::env::var_os("GK_REQUIRE_GPU").is_some()
-        || gk::devices().iter().any(|device| device.usable && device.name.starts_with("cuda"));
     let mut trials = Vec::new();
-    for device in ["debug", "cpu", "cuda"] {
+    let devices = [("debug", true), ("cpu", true), ("nvrtc", support::tries_nvrtc()), ("cuda", support::tries_cuda())];
+    for (device, is_tried) in devices {
         for case in cases.iter().filter(|case| case.runs_on(device)).cloned() {
             let relative = case.path.strip_prefix(&root).or(case.path.strip_prefix(repository)).unwrap();
             let name = format!("{device}/{}", relative.with_extension("").display());
-            trials.push(Trial::test(name, move || case.run(device)).with_ignored_flag(device == "cuda" && !tries_gpu));
+            trials.push(Trial::test(name, move || case.run(device)).with_ignored_flag(!is_tried));
         }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit();

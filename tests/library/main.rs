@@ -3,21 +3,17 @@
 mod npy;
 mod primitives;
 mod reference;
+#[path = "../support/mod.rs"]
+mod support;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
+use support::in_repository;
 
-fn in_repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
-
-/// The devices that `GK_TEST_DEVICES` lists with commas, or else all: `cuda` if it is usable or `GK_REQUIRE_GPU` is set.
+/// The devices that `GK_TEST_DEVICES` lists with commas, or else all that can be tried.
 fn devices() -> Vec<String> {
-    let listed = std::env::var("GK_TEST_DEVICES").unwrap_or_else(|_| {
-        let tries_gpu = std::env::var_os("GK_REQUIRE_GPU").is_some()
-            || gk::devices().iter().any(|device| device.usable && device.name.starts_with("cuda"));
-        if tries_gpu { "debug,cpu,cuda" } else { "debug,cpu" }.into()
-    });
+    let listed = std::env::var("GK_TEST_DEVICES")
+        .unwrap_or_else(|_| if support::tries_cuda() { "debug,cpu,cuda" } else { "debug,cpu" }.into());
     listed.split(',').map(str::to_owned).collect()
 }
 

@@ -129,9 +129,7 @@ class Sampler:
                 values = self.uniform(-1.2, 1.2, 80) + self.uniform(-7, 7, 70)
                 values += self.uniform(4, 28, 50) + self.around(4, 6, 10.1, 20, 27.3)
                 # Where erfc is subnormal in f32, and in f64.
-                return (
-                    values + self.uniform(9.1, 10.1, 15) + self.uniform(26.5, 27.3, 15)
-                )
+                return values + self.uniform(9.1, 10.1, 15) + self.uniform(26.5, 27.3, 15)
         raise ValueError(f"no regimes for {name}")
 
     def singles(self, name: str) -> list[Point]:
@@ -161,18 +159,10 @@ class Sampler:
             # Results of every size, from the bases whose logarithms are hardest.
             bases = wide + self.uniform(0.5, 2, 60) + self.uniform(1.39, 1.43, 40)
             bases += [1 + x for x in both_signs(self.spread(1e-6, 0.1, 20))]
-            logs = self.uniform(
-                math.log(self.least), math.log(self.greatest), len(bases)
-            )
+            logs = self.uniform(math.log(self.least), math.log(self.greatest), len(bases))
             points += [(x, e / math.log(x)) for x, e in zip(bases, logs, strict=True)]
-            return points + list(
-                zip(self.uniform(-9, 0, 40), range(-20, 20), strict=True)
-            )
-        sides = (
-            wide
-            + self.uniform(-4, 4, 100)
-            + self.spread(self.least, self.least_normal, 20)
-        )
+            return points + list(zip(self.uniform(-9, 0, 40), range(-20, 20), strict=True))
+        sides = wide + self.uniform(-4, 4, 100) + self.spread(self.least, self.least_normal, 20)
         ratios = self.uniform(-2, 2, len(sides))
         points += [(x, x * ratio) for x, ratio in zip(sides, ratios, strict=True)]
         return points + list(zip(both_signs(wide[:20]), wide[40:], strict=True))

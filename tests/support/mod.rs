@@ -1,0 +1,55 @@
+//! What the test programs share: running the binary, and skipping a test whose tool is missing.
+//!
+//! `GK_REQUIRE` lists, with commas, the tools whose absence is a failure instead: `cuda`, `nvrtc`, `mpi`, `numpy`.
+
+// Each test program uses only some of this.
+#![allow(dead_code)]
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+pub fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// The binary, to be run from the repository's root.
+pub fn gk() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_gk"));
+    command.current_dir(in_repository("")).env_remove("GK_DEVICE");
+    command
+}
+
+/// What a command prints. It must succeed.
+pub fn output(command: &mut Command) -> String {
+    let done = command.output().unwrap();
+    assert!(done.status.success(), "{command:?}: {}\n{}", done.status, String::from_utf8_lossy(&done.stderr));
+    String::from_utf8(done.stdout).unwrap()
+}
+
+pub fn is_required(tool: &str) -> bool {
+    std::env::var("GK_REQUIRE").is_ok_and(|tools| tools.split(',').any(|own| own == tool))
+}
+
+fn succeeds(command: &mut Command) -> bool {
+    command.output().is_ok_and(|done| done.status.success())
+}
+
+pub fn tries_cuda() -> bool {
+    static FOUND: LazyLock<bool> =
+        LazyLock::new(|| gk::devices().iter().any(|device| device.usable && device.name.starts_with("cuda")));
+    is_required("cuda") || *FOUND
+}
+
+pub fn tries_nvrtc() -> bool {
+    static FOUND: LazyLock<bool> = LazyLock::new(|| {
+        let done = gk().args(["emit", "benches/workloads/saxpy.gk", "saxpy", "--to", "ptx"]).output().unwrap();
+        !String::from_utf8_lossy(&done.stderr).contains("(libnvrtc) was not found")
+    });
+    is_required("nvrtc") || *FOUND
+}
+
+pub fn tries_numpy() -> bool {
+    static FOUND: LazyLock<bool> = LazyLock::new(|| succeeds(Command::new("python3").args(["-c", "import numpy"])));
+    is_required("numpy") || *FOUND
+}
