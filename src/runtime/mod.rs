@@ -11,6 +11,8 @@ mod overlap;
 mod pool;
 mod session;
 mod streams;
+#[cfg(test)]
+mod tests;
 mod transfer;
 mod variants;
 

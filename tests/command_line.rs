@@ -1,0 +1,74 @@
+//! The commands of the binary.
+
+use std::process::Command;
+
+const SCRIPT: &str = r#"
+kernel scale<T>(const by: T, const taps: &[T; k], a: &mut [T; n]) for i in 0..n { a[i] *= by * [taps[0]; k][k - 1]; }
+param name = "nobody";
+param size = [1, 2];
+print("{name} {size}");
+save("size.npy", array(size));
+test "holds" { assert_eq(1, 1); }
+test "breaks" { assert_eq(1, 2); }
+"#;
+
+/// Runs each command line in one folder that holds the script. Gives the last one's status and both its outputs.
+fn gk(lines: &[&str]) -> (i32, String, String) {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("s.gk"), SCRIPT).unwrap();
+    let run = |line: &&str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_gk"));
+        command.args(line.split(' ')).env("GK_DEVICE", "cpu").current_dir(&folder).output().unwrap()
+    };
+    let last = lines.iter().map(run).collect::<Vec<_>>().remove(lines.len() - 1);
+    (last.status.code().unwrap(), String::from_utf8(last.stdout).unwrap(), String::from_utf8(last.stderr).unwrap())
+}
+
+#[test]
+fn params_are_text_or_constant_expressions() {
+    assert_eq!(gk(&["s.gk name=Ada size=[3,1<<2]"]), (0, "Ada [3, 4]\n".into(), String::new()));
+}
+
+#[test]
+fn what_is_wrong_before_the_start_is_refused() {
+    for (line, cause) in [
+        ("run s.gk size=1", "[i64; 2]"),
+        ("run s.gk sise=1", "did you mean `size`"),
+        ("run s.gk --device tpu", "tpu"),
+        ("run s.gk --device cuda:999", "cuda"),
+        ("check missing.gk", "missing.gk"),
+        ("emit s.gk scale T=f32 k=3", "`by`"),
+    ] {
+        let (status, out, err) = gk(&[line]);
+        assert!(status == 2 && out.is_empty() && err.contains(cause), "{line}: {status} {err}");
+    }
+}
+
+#[test]
+fn check_runs_nothing() {
+    assert_eq!(gk(&["check s.gk"]), (0, String::new(), String::new()));
+}
+
+#[test]
+fn test_runs_the_tests_alone_and_goes_on_after_a_failure() {
+    let (status, out, err) = gk(&["test s.gk"]);
+    assert_eq!((status, &out[..]), (1, "ok     s.gk: holds\nFAILED s.gk: breaks\n1 passed, 1 failed\n"));
+    assert!(err.contains("s.gk:8:"), "{err}");
+}
+
+#[test]
+fn emit_compiles_const_values_in() {
+    let (status, out, err) = gk(&["emit s.gk scale T=f32 by=1234.5 k=3 --to ir"]);
+    assert!(status == 0 && out.contains("1234.5"), "{out}{err}");
+}
+
+#[test]
+fn describe_reads_what_was_saved() {
+    assert!(gk(&["run s.gk", "describe size.npy"]).1.contains("load::<i64>"));
+}
+
+#[test]
+fn devices_lists_all_three_kinds() {
+    let out = gk(&["devices"]).1;
+    assert!(["cuda", "cpu", "debug"].iter().all(|name| out.lines().any(|line| line.starts_with(name))), "{out}");
+}
