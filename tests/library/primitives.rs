@@ -115,7 +115,7 @@ fn widened(values: &[f32]) -> impl Iterator<Item = f64> {
 
 #[test]
 fn sums_counts_and_extremes() {
-    trials("folds", &around(&[16, 32, 512, 16384, 32768]), |t| {
+    trials("folds", &around(&[16, 32, 128, 4096, 12288, 16384, 32768]), |t| {
         let (x, small) = (t.fractions(), t.input(|word| word as i16 >> 6));
         t.expect("sum", [t.input(|word| word).into_iter().fold(0, u64::wrapping_add)]);
         t.expect("count", [small.iter().filter(|x| **x > 100).count() as i64]);
@@ -195,7 +195,7 @@ fn float_order(a: f64, b: f64) -> Ordering {
 
 #[test]
 fn sorts_of_keys() {
-    trials("sorts", &around(&[32, 576, 6912, 13824]), |t| {
+    trials("sorts", &around(&[32, 512, 6144, 12288]), |t| {
         let mut keys = t.input(|word| word as i32);
         keys.sort();
         t.expect("sort", keys.iter().copied());
