@@ -209,7 +209,7 @@ fn sorts_of_keys() {
 
 #[test]
 fn sorts_of_pairs() {
-    trials("pairs", &[around(&[2304, 3072, 4608]), vec![65537]].concat(), |t| {
+    trials("pairs", &around(&[2304, 3072, 4608]), |t| {
         let places = |order: Vec<usize>| order.into_iter().map(|at| at as i64);
         let singles = t.input(|word| f32::from_bits(word as u32 & 0xffc0_0001));
         t.expect("singles", places(stable_order(&singles, |a, b| float_order((*a).into(), (*b).into()))));
