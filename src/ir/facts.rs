@@ -13,6 +13,8 @@ const UNIT_STRIDE: u8 = 1;
 /// The view and each of its rows start at a multiple of [`WIDE`].
 const ALIGNED: u8 = 2;
 const IS_SMALL: u8 = 4;
+/// Rows of a constant size follow each other without a gap.
+const PACKED_ROWS: u8 = 8;
 
 /// What [`Facts`] asks about.
 #[derive(Clone, Default)]
@@ -49,8 +51,10 @@ impl Facts {
                 small &= *extent <= SMALL as u64 && *stride <= limit;
             }
             let unit = strides[rank - 1] == memory.element_size as u64 || extents[rank - 1] <= 1;
+            let packed = rank > 1 && memory.row_size == Some(strides[rank - 2]);
             flags.push(
-                u8::from(unit) * UNIT_STRIDE
+                u8::from(packed) * PACKED_ROWS
+                    + u8::from(unit) * UNIT_STRIDE
                     + u8::from(starts % WIDE == 0) * ALIGNED
                     + u8::from(small && span <= limit) * IS_SMALL,
             );
@@ -67,7 +71,10 @@ impl Facts {
     /// Those of contiguous, aligned views and small numbers.
     pub fn typical(raw: &Kernel) -> Facts {
         Facts(
-            views(raw).map(|_| UNIT_STRIDE | ALIGNED | IS_SMALL).chain(raw.watched.inputs.iter().map(|_| 1)).collect(),
+            views(raw)
+                .map(|_| UNIT_STRIDE | ALIGNED | IS_SMALL | PACKED_ROWS)
+                .chain(raw.watched.inputs.iter().map(|_| 1))
+                .collect(),
         )
     }
 
@@ -83,6 +90,12 @@ impl Facts {
                 rules.insert(first + axis, InputRule::Within(1, up_to(1)));
                 let stride = match axis + 1 == rank {
                     true if flags & UNIT_STRIDE != 0 => InputRule::Is(memory.element_size as u64),
+                    false
+                        if let (Some(bytes), true) =
+                            (memory.row_size, axis + 2 == rank && flags & PACKED_ROWS != 0) =>
+                    {
+                        InputRule::Is(bytes)
+                    }
                     is_last => InputRule::Within(
                         if is_last { memory.element_align } else { align },
                         up_to(memory.element_align),

@@ -110,6 +110,8 @@ pub struct Memory {
     pub element_align: usize,
     /// Whether it spans at most [`SMALL`] times its element's alignment.
     pub small: bool,
+    /// The bytes in a row of a view whose last extent is a constant, as that of `&[f32; n, 3]` is.
+    pub row_size: Option<u64>,
 }
 
 #[derive(Clone)]

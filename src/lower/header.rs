@@ -187,6 +187,12 @@ impl Lowering<'_> {
                 ExtentRule::Equals(_) if self.builder.graph.constant(*found).is_some() => {}
                 ExtentRule::Equals(expected) => {
                     *found = self.invariant(expected).filter(|value| self.is_plain_sum(*value)).unwrap_or(*found);
+                    if let (Some(len), true) =
+                        (self.builder.graph.constant(*found), extent.axis + 1 == view.dimensions.len())
+                    {
+                        let memory = &mut self.builder.memories[view.start.memories[0].0 as usize];
+                        memory.row_size = len.checked_mul(memory.element_size as u64);
+                    }
                     self.bind(header.params[extent.param].local, args[extent.param].clone(), span)?;
                 }
             }

@@ -28,6 +28,7 @@ impl Lowering<'_> {
             element_size,
             element_align,
             small,
+            row_size: None,
         });
         self.start_of(id)
     }

@@ -6,7 +6,7 @@ use super::flow::Flow;
 use super::shape::Shape;
 use super::storage::lane_bytes;
 use crate::diagnostic::with_stack;
-use crate::ir::{For, Graph, Kernel, MemoryKind, Op, Scope, Stmt, Value, WARP};
+use crate::ir::{For, Graph, Kernel, MemoryKind, Op, Scope, Stmt, Value, Var, WARP};
 use crate::types::Scalar;
 use crate::types::arithmetic::{Binary, Unary};
 
@@ -20,6 +20,13 @@ const GROUP_OVERHEAD: f64 = 4.0;
 const MAX_LOCAL_BYTES: usize = 256 << 10;
 /// Lanes multiply code too, and the time to compile it.
 const MAX_LANE_STATEMENTS: usize = 160_000;
+const MAX_TAILED_STATEMENTS: usize = 2000;
+/// The vectors that a loop can carry from round to round and still have registers to work in.
+const CARRIED_VECTORS: f64 = 8.0;
+/// What each further one costs in a round.
+const SPILL: f64 = 8.0;
+/// An arm longer than this that only corrects variables is taken for a special case, as in `sin` of a huge angle.
+const SPECIAL_CASE_STATEMENTS: usize = 32;
 
 /// The most rounds that a loop can have.
 pub fn most_rounds(graph: &Graph, counted: &For) -> u128 {
@@ -50,7 +57,7 @@ pub fn choose_lanes(kernel: &Kernel, flow: &Flow, forced: Option<usize>) -> (Div
         kernel.contains(|statement| statement.is_collective() && !matches!(statement, Stmt::Barrier(Scope::Block, _)));
     let local = |kind: &MemoryKind| if let MemoryKind::Local(bytes) = kind { *bytes } else { 0 };
     let local_bytes = kernel.memories.iter().map(|memory| local(&memory.kind)).fold(0, usize::saturating_add);
-    let statements: usize = kernel.body.iter().map(|statement| flow.size(statement)).sum();
+    let statements = size(kernel, flow);
     let row = kernel.space.axes.last().map_or(1, |axis| kernel.graph.range(axis.count).high);
     let fits = |lanes: &usize| {
         let fills = kernel.space.threads.is_some() || *lanes as i128 <= row;
@@ -71,6 +78,20 @@ pub fn choose_lanes(kernel: &Kernel, flow: &Flow, forced: Option<usize>) -> (Div
     [4, 8, 16].into_iter().filter(fits).map(estimate).fold(estimate(1), cheaper)
 }
 
+/// The numbers of lanes for what is left of a row after its whole groups.
+pub fn tail_lanes(kernel: &Kernel, flow: &Flow, lanes: usize) -> &'static [usize] {
+    match lanes {
+        _ if lanes == 1 || kernel.space.threads.is_some() => &[],
+        // The one row of a space of one axis is mostly long.
+        16.. if kernel.space.axes.len() > 1 && size(kernel, flow) <= MAX_TAILED_STATEMENTS => &[4, 1],
+        _ => &[1],
+    }
+}
+
+fn size(kernel: &Kernel, flow: &Flow) -> usize {
+    kernel.body.iter().map(|statement| flow.size(statement)).sum()
+}
+
 struct Estimate<'a> {
     kernel: &'a Kernel,
     flow: &'a Flow,
@@ -87,10 +108,20 @@ impl Estimate<'_> {
         self.lanes() * lane_bytes(ty) as f64 / 16.0
     }
 
-    /// What an instruction costs on a value of many vectors, which crowd the registers.
+    /// What an operation costs. A value's vectors hide each other's latency, until they crowd the registers.
     fn vectors(&self, ty: Scalar) -> f64 {
         let parts = self.parts(ty);
-        parts * (1.0 + 0.15 * (parts - 2.0).max(0.0).min(4.0))
+        0.6 + parts + 0.4 * (parts - 4.0).max(0.0)
+    }
+
+    /// What a loop pays in each round for carrying too much.
+    fn spills(&self, statement: &Stmt, is_masked: bool) -> f64 {
+        let summary = self.flow.of(statement);
+        let carried = summary.live_inside.intersection(&summary.assigned);
+        let varying = carried.filter(|at| self.divergence.variable(Var(*at as u32)) == Shape::Varying);
+        let mask = if is_masked && self.divergence.lanes > 1 { self.parts(Scalar::I32) } else { 0.0 };
+        let vectors = mask + varying.map(|at| self.parts(self.kernel.variables[at])).sum::<f64>();
+        SPILL * (vectors - CARRIED_VECTORS).max(0.0)
     }
 
     fn list(&self, list: &[Stmt], mut masked: bool) -> f64 {
@@ -115,12 +146,24 @@ impl Estimate<'_> {
             Stmt::If { .. } if statement.as_check().is_some() => 1.0 + masking,
             Stmt::If { then, otherwise, .. } => {
                 let arms = self.list(then, masked || own_mask) + self.list(otherwise, masked || own_mask);
-                3.0 + masking + arms * if own_mask { 1.0 } else { 0.7 }
+                let has_effect = |own: &Stmt| own.is_loop() || matches!(own, Stmt::Store(..) | Stmt::Atomic { .. });
+                let is_special =
+                    otherwise.is_empty() && then.len() > SPECIAL_CASE_STATEMENTS && !statement.contains(&has_effect);
+                3.0 + masking
+                    + arms
+                        * if is_special {
+                            0.1
+                        } else if own_mask {
+                            1.0
+                        } else {
+                            0.7
+                        }
             }
             Stmt::Block(_, body) => self.list(body, masked),
             Stmt::Loop(body) => {
-                let round = (self.list(body, masked) + 3.0).max(ROUND_LATENCY);
-                round * USUAL_ROUNDS * idling(self.divergence.narrows(self.flow, statement))
+                let parts = self.divergence.narrows(self.flow, statement);
+                let round = self.list(body, masked) + 3.0 + self.spills(statement, parts);
+                round.max(ROUND_LATENCY) * USUAL_ROUNDS * idling(parts)
             }
             Stmt::For(counted) => {
                 let rounds = most_rounds(&self.kernel.graph, counted);
@@ -128,7 +171,8 @@ impl Estimate<'_> {
                 let is_ragged =
                     [counted.index, counted.end].iter().any(|own| self.divergence.shape(*own) == Shape::Varying);
                 let parts = (own_mask && is_ragged) || self.divergence.narrows(self.flow, statement);
-                (self.list(&counted.body, masked || parts) + 2.0 + masking).max(ROUND_LATENCY) * rounds * idling(parts)
+                let round = self.list(&counted.body, masked || parts) + 2.0 + masking + self.spills(statement, parts);
+                round.max(ROUND_LATENCY) * rounds * idling(parts)
             }
             Stmt::Barrier(..) => GROUP_OVERHEAD,
             Stmt::Shuffle { .. } | Stmt::Ballot { .. } => self.lanes() / 2.0,
@@ -158,7 +202,9 @@ impl Estimate<'_> {
         };
         match self.divergence.shape(value) {
             Shape::Linear { .. } => weight,
-            Shape::Varying if has_vector_form => weight * self.vectors(ty).max(self.vectors(from)),
+            Shape::Varying if has_vector_form => {
+                self.vectors(ty).max(self.vectors(from)) + (weight - 1.0) * self.parts(ty).max(self.parts(from))
+            }
             Shape::Varying => (weight + 3.0) * self.lanes(),
         }
     }

@@ -11,6 +11,7 @@ mod deferred;
 mod divergence;
 mod emit;
 mod flow;
+mod order;
 mod regions;
 mod shape;
 mod storage;
@@ -26,6 +27,9 @@ use std::fmt::Display;
 
 /// A thread that runs no more statements than this ends soon, with no need to look whether it should stop.
 const SHORT_WORK: u128 = 1 << 16;
+
+/// Each a topic, and what was found or chosen.
+pub type Findings = Vec<(&'static str, String)>;
 
 /// The processor to generate code for.
 #[derive(Clone)]
@@ -70,7 +74,7 @@ pub struct Program {
     pub is_predictable: bool,
     /// Whether a block may wait for another.
     pub may_wait: bool,
-    pub findings: Vec<(&'static str, String)>,
+    pub findings: Findings,
 }
 
 /// The function is an [`abi::Entry`]. It holds the addresses of the kernel's constant memories.
@@ -78,7 +82,7 @@ pub fn generate(kernel: &Legal, target: &Target) -> (Function, Program) {
     let flow = flow::Flow::new(kernel);
     let (divergence, cost) = cost::choose_lanes(kernel, &flow, target.lanes);
     let mut layout = Layout::new(kernel);
-    let function = emit::function(kernel, &flow, &divergence, &*target.isa, &mut layout);
+    let (function, of_blocks) = emit::function(kernel, &flow, &divergence, &*target.isa, &mut layout);
     let has_blocks = kernel.space.threads.is_some();
     let grain = if has_blocks { 1 } else { divergence.lanes as u64 };
     let is_atomic = |statement: &Stmt| matches!(statement, Stmt::Atomic { .. });
@@ -88,12 +92,12 @@ pub fn generate(kernel: &Legal, target: &Target) -> (Function, Program) {
         grain_cost: cost * grain as f64,
         is_predictable: cost::most_work(&kernel.graph, &kernel.body) <= SHORT_WORK,
         may_wait: has_blocks && kernel.contains(|own| matches!(own, Stmt::Loop(_)) && own.contains(&is_atomic)),
-        findings: findings(kernel, &divergence),
+        findings: [findings(kernel, &divergence), of_blocks].concat(),
     };
     (function, program)
 }
 
-fn findings(kernel: &Legal, divergence: &divergence::Divergence) -> Vec<(&'static str, String)> {
+fn findings(kernel: &Legal, divergence: &divergence::Divergence) -> Findings {
     let mut accesses = std::collections::BTreeMap::<&str, usize>::new();
     let [mut branches, mut blends, mut checks] = [0; 3];
     each_statement(&kernel.body, &mut |statement| {

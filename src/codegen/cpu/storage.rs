@@ -29,7 +29,7 @@ impl Region<'_> {
         self.statements.iter().for_each(|statement| each_statement(std::slice::from_ref(statement), &mut visit));
     }
 
-    /// The values that it takes from earlier regions.
+    /// The values of earlier regions that it needs, operands before their users.
     pub fn imports(
         &self,
         kernel: &Kernel,
@@ -53,8 +53,14 @@ impl Region<'_> {
             if graph.is_invariant(value) || regions.once.contains(&value) || is_pattern(value) || !known.insert(value) {
                 continue;
             }
-            if deferred.is_condition(value) { used.extend(graph.op(value).operands()) } else { imports.push(value) }
+            if deferred.is_lazy(value) || deferred.is_formula(value) {
+                used.extend(graph.op(value).operands());
+            }
+            if !deferred.is_lazy(value) {
+                imports.push(value);
+            }
         }
+        imports.sort_unstable();
         imports
     }
 }
@@ -74,7 +80,8 @@ impl Storage {
         each_step(&regions.steps, &mut |step| match step {
             Step::Region(region) => {
                 count += 1;
-                values.extend(region.imports(kernel, regions, divergence, deferred));
+                let imports = region.imports(kernel, regions, divergence, deferred);
+                values.extend(imports.into_iter().filter(|value| !deferred.is_formula(*value)));
                 region.each_statement(|statement| {
                     if let Stmt::Get(_, variable) | Stmt::Set(variable, _) = *statement
                         && *first_region.entry(variable).or_insert(count) != count

@@ -103,6 +103,10 @@ impl Builder {
 
     fn integer_identity(&mut self, op: Binary, a: Value, b: Value) -> Option<Value> {
         let ty = self.graph.ty(a);
+        let includes = |whole: Value, part: Value| matches!(self.graph.op(whole), Op::Binary(own, x, y) if own == op && (x == part || y == part));
+        if matches!(op, Binary::And | Binary::Or) && (includes(a, b) || includes(b, a)) {
+            return Some(a.max(b));
+        }
         if a == b && matches!(op, Binary::And | Binary::Or | Binary::Min | Binary::Max) {
             return Some(a);
         }

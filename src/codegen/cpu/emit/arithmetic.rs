@@ -1,6 +1,6 @@
 //! The operations of `types::arithmetic`, on pieces. None can trap.
 
-use super::simd::{Piece, Simd, vector_of};
+use super::simd::{Parts, Piece, Simd, vector_of};
 use crate::types::Scalar;
 use crate::types::arithmetic::{self, Binary, Compare, Unary};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
@@ -50,8 +50,8 @@ impl Simd<'_> {
             };
         }
         let result = match op {
-            Unary::Not if ty == Scalar::Bool && !self.type_of(a).is_vector() => self.compare_with(IntCC::Equal, a, 0),
-            Unary::Not => self.ins().bnot(a),
+            Unary::Not if ty == Scalar::Bool && !self.type_of(a).is_vector() => self.negated(a),
+            Unary::Not => self.inverted(a),
             Unary::Neg => self.ins().ineg(a),
             Unary::Abs if ty.is_signed() => self.ins().iabs(a),
             Unary::CountOnes | Unary::LeadingZeros | Unary::TrailingZeros => {
@@ -173,6 +173,12 @@ impl Simd<'_> {
     fn constant_quotient(&mut self, ty: Scalar, a: Piece, divisor: i128) -> Piece {
         let wide = if ty.size() == 8 { Scalar::U64 } else { Scalar::U32 };
         let (size, digits) = (divisor.unsigned_abs(), divisor.unsigned_abs().next_power_of_two().trailing_zeros());
+        if ty.is_signed() && divisor > 1 && size.is_power_of_two() {
+            let sign = self.shift_right(a, wide.bits() - 1, true);
+            let bias = self.shift_right(sign, wide.bits() - digits, false);
+            let biased = self.ins().iadd(a, bias);
+            return self.shift_right(biased, digits, true);
+        }
         let magnitude = if ty.is_signed() { self.ins().iabs(a) } else { a };
         let quotient = if size.is_power_of_two() {
             self.shift_right(magnitude, digits, false)
@@ -246,6 +252,17 @@ impl Simd<'_> {
         let merged = if least { self.ins().bor(a, b) } else { self.ins().band(a, b) };
         let is_tie = self.ins().fcmp(FloatCC::Equal, a, b);
         self.choose(is_tie, merged, found)
+    }
+
+    /// Whether `a < b`, unsigned. Written out, the work on a repeated `b` is done once.
+    pub fn below(&mut self, a: &[Piece], b: &[Piece]) -> Parts {
+        let ty = self.type_of(a[0]);
+        if !(ty.is_vector() && self.is_x86) {
+            return self.zip(a, b, |simd, a, b| simd.ins().icmp(IntCC::UnsignedLessThan, a, b));
+        }
+        let sign = self.constant(ty, 1 << (ty.lane_bits() - 1));
+        let [a, b] = [a, b].map(|parts| self.map(parts, |simd, part| simd.ins().bxor(part, sign)));
+        self.zip(&a, &b, |simd, a, b| simd.ins().icmp(IntCC::SignedLessThan, a, b))
     }
 
     pub fn compare(&mut self, op: Compare, ty: Scalar, a: Piece, b: Piece) -> Piece {

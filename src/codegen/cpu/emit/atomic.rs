@@ -14,31 +14,23 @@ use cranelift_codegen::ir::{AtomicRmwOp, InstBuilder};
 impl Emitter<'_> {
     pub(super) fn atomic(&mut self, result: Value, op: Atomic, at: &Address, [operand, expected]: [Value; 2]) {
         let (ty, is_shared) = (self.graph.ty(result), !is_private(self.kernel, at));
-        let operands = [operand, if op == Atomic::CompareSwap { expected } else { operand }];
+        let values = &[at.index, operand, expected][..if op == Atomic::CompareSwap { 3 } else { 2 }];
         let old = match op {
             // An aligned scalar is moved whole, and Cranelift does not merge or drop accesses.
             Atomic::Load => return self.load(result, at),
             Atomic::Store => return self.store(at, operand),
             _ if self.simd.lanes > 1 && self.access(at, ty) == Access::Uniform => {
                 let location = self.locate_first(at, ty);
-                self.update_together(op, ty, location, operands, is_shared)
+                self.update_together(op, ty, location, &values[1..], is_shared)
             }
-            _ => self.each_lane(
-                &[at.index, operands[0], operands[1]],
-                Some(carried_type(ty)),
-                true,
-                |emitter, lane, own| {
-                    let location = emitter.locate(at, ty, own[0], lane, true);
-                    let old = match op {
-                        Atomic::Update(Binary::Add) if is_shared && ty.is_int() => {
-                            emitter.fetch_add(ty, location, own[1])
-                        }
-                        _ => emitter
-                            .update(ty, location, is_shared, |emitter, old| emitter.apply(op, ty, old, &own[1..])),
-                    };
-                    Some(emitter.simd.cast(ty, carried_type(ty), &[old])[0])
-                },
-            ),
+            _ => self.each_lane(values, Some(carried_type(ty)), true, |emitter, lane, own| {
+                let location = emitter.locate(at, ty, own[0], lane, true);
+                let old = match op {
+                    Atomic::Update(Binary::Add) if is_shared && ty.is_int() => emitter.fetch_add(ty, location, own[1]),
+                    _ => emitter.update(ty, location, is_shared, |emitter, old| emitter.apply(op, ty, old, &own[1..])),
+                };
+                Some(emitter.simd.cast(ty, carried_type(ty), &[old])[0])
+            }),
         };
         let old = self.simd.cast(carried_type(ty), ty, &old);
         self.define(result, old);
@@ -101,14 +93,14 @@ impl Emitter<'_> {
         op: Atomic,
         ty: Scalar,
         location: Location,
-        operands: [Value; 2],
+        operands: &[Value],
         is_shared: bool,
     ) -> Parts {
         let running = self.simd.declare_var(scalar_type(ty));
         let mut olds = Parts::new();
         let mut in_turn = |emitter: &mut Self, first: Piece| {
             emitter.simd.def_var(running, first);
-            olds = emitter.each_lane(&operands, Some(carried_type(ty)), true, |emitter, _, own| {
+            olds = emitter.each_lane(operands, Some(carried_type(ty)), true, |emitter, _, own| {
                 let old = emitter.simd.use_var(running);
                 let new = emitter.apply(op, ty, old, own);
                 emitter.simd.def_var(running, new);

@@ -170,11 +170,9 @@ impl<'a> Emitter<'a> {
     }
 
     /// Where the threads that do anything in a region end, for a region like `if thread < half { … }`.
-    fn busy_threads(&mut self, plan: &Plan, region: &Region, thread: Value) -> Piece {
+    fn busy_threads(&mut self, plan: &Plan, effects: &[&Stmt], thread: Value) -> Piece {
         let all = self.simd.constant(I64, plan.threads as u64);
-        let is_idle = |own: &&&Stmt| matches!(own, Stmt::Let(value) | Stmt::Get(value, _) if !self.storage.values.contains_key(value));
-        let mut effects = region.statements.iter().filter(|own| !is_idle(own));
-        let (Some(Stmt::If { test, otherwise, .. }), None) = (effects.next(), effects.next()) else { return all };
+        let [Stmt::If { test, otherwise, .. }] = effects else { return all };
         let is_thread = |value: Value| {
             value == thread || (self.graph.op(value) == Op::Cast(thread) && self.graph.ty(value).size() >= 4)
         };
@@ -197,6 +195,12 @@ impl<'a> Emitter<'a> {
 
     fn region(&mut self, plan: &Plan<'_, 'a>, region: &Region<'a>) {
         let Some((thread, _)) = self.kernel.space.threads else { return };
+        let is_idle = |own: &Stmt| matches!(own, Stmt::Let(value) | Stmt::Get(value, _) if !self.storage.values.contains_key(value));
+        let effects: Vec<&Stmt> = region.statements.iter().copied().filter(|own| !is_idle(own)).collect();
+        if effects.is_empty() {
+            return;
+        }
+        self.region_count += 1;
         let imports = region.imports(self.kernel, plan.regions, self.divergence, self.deferred);
         let mut forgotten = imports.clone();
         region.each_statement(|statement| {
@@ -209,14 +213,16 @@ impl<'a> Emitter<'a> {
         });
         self.cached.sort_unstable();
         self.cached.dedup();
-        let end = self.busy_threads(plan, region, thread);
+        let end = self.busy_threads(plan, &effects, thread);
         self.count_to(end, self.simd.lanes, |emitter, first| {
             emitter.first_thread = first;
             emitter.hold_index(thread, first);
             let distance = emitter.simd.times(first, plan.local_bytes as i64);
             emitter.locals = emitter.simd.ins().iadd(emitter.scratch, distance);
             for value in imports {
-                if let (Some(array), shape @ Shape::Linear { .. }) =
+                if emitter.deferred.is_formula(value) {
+                    emitter.compute(value);
+                } else if let (Some(array), shape @ Shape::Linear { .. }) =
                     (emitter.storage.values.get(&value), emitter.shape(value))
                 {
                     let scalar = emitter.load_kept(*array, emitter.graph.ty(value), shape)[0];

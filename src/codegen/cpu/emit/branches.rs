@@ -40,16 +40,17 @@ impl<'a> Emitter<'a> {
         self.require_settled(test, wanted, by_lanes);
         self.simd.ins().jump(holds, &[]);
         self.simd.enter(by_lanes);
-        let test = self.condition(test);
+        let (test, wanted) = self.without_negation(test, wanted);
+        let test = if self.mask.is_full() { self.vectors(test) } else { self.condition(test) };
         if wanted && self.mask.is_full() {
             let all = self.simd.all(&test);
-            self.simd.branch(all, holds, otherwise);
+            self.simd.require(all, true, otherwise);
         } else {
             let others = self.active_where(&test, !wanted);
             let any = self.simd.any(&others);
-            self.simd.branch(any, otherwise, holds);
+            self.simd.require(any, false, otherwise);
         }
-        self.simd.enter(holds);
+        self.simd.fall_into(holds);
     }
 
     /// If `statement` is like `if i >= n { return; }`, writes it and the `rest` of its list, with a copy for the groups

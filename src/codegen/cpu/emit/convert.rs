@@ -40,6 +40,13 @@ impl Simd<'_> {
             (Scalar::F16 | Scalar::BF16, _) => self.map(pieces, |simd, own| simd.widen_half_float(from, own)),
             (_, Scalar::F16) => self.map(pieces, Self::round_to_f16),
             (_, Scalar::BF16) => self.map(pieces, Self::round_to_bf16),
+            (Scalar::F32, Scalar::U8 | Scalar::U16) if is_vector && self.is_x86 => self.map(pieces, |simd, own| {
+                let [low, high] =
+                    [0.0, to.int_range().1 as f32].map(|limit| simd.constant_like(own, limit.to_bits().into()));
+                let raised = simd.first_if_beyond(false, own, low);
+                let within = simd.first_if_beyond(true, raised, high);
+                simd.ins().x86_cvtt2dq(I32X4, within)
+            }),
             _ if from.is_float() && to.is_int() && to.size() < 4 => {
                 let (whole, (low, high)) = (self.cast(from, Scalar::I32, pieces), to.int_range());
                 self.map(&whole, |simd, own| {
@@ -79,8 +86,7 @@ impl Simd<'_> {
             (false, true) if is_vector => {
                 pieces.iter().flat_map(|part| [false, true].map(|high| self.widen_half(*part, high, signed))).collect()
             }
-            (false, true) if signed => smallvec![self.ins().sextend(I64, pieces[0])],
-            (false, true) => smallvec![self.ins().uextend(I64, pieces[0])],
+            (false, true) => smallvec![self.extended(pieces[0], from != Scalar::U32)],
             _ => pieces.into(),
         }
     }
@@ -232,6 +238,12 @@ impl Simd<'_> {
     }
 
     pub fn load_scalar(&mut self, ty: Scalar, (pointer, offset): (Piece, i32)) -> Piece {
+        if ty.is_int() && ty.size() < 4 {
+            // It costs the same, and is what an index needs.
+            let loaded = self.ins().load(stored_type(ty), MEMORY, pointer, offset);
+            let wide = if ty.is_signed() { self.ins().sextend(I64, loaded) } else { self.ins().uextend(I64, loaded) };
+            return self.narrowed(wide);
+        }
         let loaded =
             self.ins().load(if ty.size() < 4 { stored_type(ty) } else { scalar_type(ty) }, MEMORY, pointer, offset);
         self.decode(ty, loaded)
@@ -243,13 +255,27 @@ impl Simd<'_> {
     }
 
     /// The lanes of a vector that starts with them as they lie in memory. `ty` is not `bool`.
-    pub fn unpack(&mut self, ty: Scalar, packed: Piece) -> Piece {
+    fn unpack(&mut self, ty: Scalar, packed: Piece) -> Piece {
         let mut vector =
             self.reinterpret([I8X16, I16X8].get(ty.size() - 1).copied().unwrap_or(vector_type(ty)), packed);
         while self.type_of(vector).lane_bits() < 32 {
             vector = self.widen_half(vector, false, ty.is_signed());
         }
         vector
+    }
+
+    /// A vector of the scalars, which are no `bool`s, that start at these bytes of `low` then `high`.
+    pub fn unpack_from(&mut self, ty: Scalar, [low, high]: [Piece; 2], places: &[usize]) -> Piece {
+        let size = ty.size();
+        if self.is_x86 && low == high && size < 4 && !ty.is_signed() {
+            const ZERO: usize = 0x80;
+            let order =
+                self.vector_constant(I8X16, |at| if at % 4 < size { places[at / 4] + at % 4 } else { ZERO } as u64);
+            let spread = self.ins().x86_pshufb(low, order);
+            return self.reinterpret(I32X4, spread);
+        }
+        let packed = self.pick(I8X16, low, high, |at| places[at / size % places.len()] + at % size);
+        self.unpack(ty, packed)
     }
 
     /// Loads a group from consecutive scalars, which are no `bool`s.

@@ -46,10 +46,20 @@ impl Emitter<'_> {
         if self.graph.ty(value) == Scalar::Bool {
             parts = self.simd.cast(Scalar::Bool, Scalar::I32, &parts);
         }
-        let Some(slot) = slot.map(|number| self.slot(number)) else { return Source::Vectors(parts) };
+        slot.map_or_else(|| Source::Vectors(parts.clone()), |number| Source::Slot(self.spill(&parts, number)))
+    }
+
+    pub(super) fn spill(&mut self, parts: &[Piece], number: usize) -> StackSlot {
+        let slot = self.slot(number);
         let pointer = self.simd.ins().stack_addr(I64, slot, 0);
-        self.simd.store_parts(&parts, pointer, 0);
-        Source::Slot(slot)
+        self.simd.store_parts(parts, pointer, 0);
+        slot
+    }
+
+    /// A lane of an integer, as an `i64`. A load does in one step what takes three from a vector.
+    pub(super) fn spilled_index(&mut self, slot: StackSlot, ty: Scalar, lane: usize) -> Piece {
+        let index = self.lane_of(&Source::Slot(slot), ty, Lane::Known(lane));
+        self.simd.extended(index, true)
     }
 
     /// `pointer + lane * step`.
@@ -66,6 +76,9 @@ impl Emitter<'_> {
     }
 
     fn slot_entry(&mut self, slot: StackSlot, ty: Scalar, lane: Lane) -> Piece {
+        if let Lane::Known(lane) = lane {
+            return self.simd.ins().stack_addr(I64, slot, (lane * lane_bytes(ty)) as i32);
+        }
         let start = self.simd.ins().stack_addr(I64, slot, 0);
         self.step_by_lane(start, lane, lane_bytes(ty) as i64)
     }
@@ -117,8 +130,11 @@ impl Emitter<'_> {
         mut visit: impl FnMut(&mut Self, Lane, &[Piece]) -> Option<Piece>,
     ) -> Parts {
         let unrolls = self.simd.lanes == 1 || (may_unroll && self.mask.is_full());
-        let sources: Vec<Source> =
-            (1..).zip(values).map(|(at, value)| self.source(*value, (!unrolls).then_some(at))).collect();
+        let source = |(at, value): (usize, &Value)| {
+            let spills = !unrolls || self.graph.ty(*value).is_int();
+            self.source(*value, spills.then_some(at))
+        };
+        let sources: Vec<Source> = (1..).zip(values).map(source).collect();
         let mut visit = |emitter: &mut Self, lane: Lane| {
             let read = |(source, value): (&Source, &Value)| emitter.lane_of(source, emitter.graph.ty(*value), lane);
             let scalars: Parts = sources.iter().zip(values).map(read).collect();

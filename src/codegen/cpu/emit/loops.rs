@@ -5,14 +5,20 @@ use super::simd::Piece;
 use super::{Emitter, Variables};
 use crate::codegen::cpu::SHORT_WORK;
 use crate::codegen::cpu::cost::most_work;
-use crate::ir::{For, Interval, Stmt};
+use crate::codegen::cpu::order::frugal_order;
+use crate::ir::{For, Interval, Op, Stmt, Value};
 use crate::types::Scalar;
 use crate::types::arithmetic::Compare;
 use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{Block, InstBuilder};
 
 /// A loop whose rounds are short polls once in this many, give or take a factor of two.
 const ROUNDS_BETWEEN_POLLS: u64 = 1024;
+
+/// In one lane, a loop of no more statements than this spends much of its time on going round, and so is unrolled.
+const UNROLLED_STATEMENTS: usize = 24;
+const UNROLLED_ROUNDS: i64 = 4;
 
 #[derive(Clone, Copy)]
 pub enum Polling {
@@ -56,8 +62,10 @@ impl<'a> Emitter<'a> {
     ) -> Piece {
         let (exit, counter) = (self.simd.block(), self.simd.builder.declare_var(self.simd.type_of(start)));
         self.simd.def_var(counter, start);
-        let runs = self.simd.ins().icmp(IntCC::SignedLessThan, start, end);
-        self.simd.require(runs, true, exit);
+        if self.simd.known(start).zip(self.simd.known(end)).is_none_or(|(start, end)| start >= end) {
+            let runs = self.simd.ins().icmp(IntCC::SignedLessThan, start, end);
+            self.simd.require(runs, true, exit);
+        }
         let head = self.open_loop();
         let index = self.simd.use_var(counter);
         round(self, index);
@@ -97,14 +105,65 @@ impl<'a> Emitter<'a> {
         }
     }
 
+    fn round(&mut self, body: &'a [Stmt]) {
+        self.statements(&frugal_order(self.graph, self.divergence, body));
+    }
+
+    /// Whether a bound follows from the space and the parameters. One that data decide is often small and erratic.
+    fn is_regular(&self, bound: Value, depth: u32) -> bool {
+        match self.graph.op(bound) {
+            _ if self.graph.is_invariant(bound) => true,
+            Op::Bound => self.kernel.space.axes.iter().any(|axis| axis.index == bound),
+            op => depth > 0 && op.operands().all(|operand| self.is_regular(operand, depth - 1)),
+        }
+    }
+
+    /// Runs most of a long, light loop several rounds at a time, and gives the index at which the rest starts.
+    fn unrolled_rounds(
+        &mut self,
+        statement: &Stmt,
+        counted: &'a For,
+        [start, end]: [Piece; 2],
+        polling: Polling,
+    ) -> Option<Piece> {
+        const DEPTH: u32 = 6;
+        let (summary, step) = (self.flow.of(statement), self.graph.constant(counted.step)? as i64);
+        let Polling::Sometimes(bits) = polling else { return None };
+        let is_light = self.simd.lanes == 1 && summary.size <= UNROLLED_STATEMENTS && !summary.has_loop;
+        if !(is_light && self.graph.range(counted.start).low > -1 << 62 && self.is_regular(counted.end, DEPTH)) {
+            return None;
+        }
+        let end = self.simd.ins().smax(start, end);
+        let (limit, stride) = (
+            self.simd.plus(end, (1 - UNROLLED_ROUNDS) * step),
+            self.simd.constant(I64, (UNROLLED_ROUNDS * step) as u64),
+        );
+        Some(self.count([start, limit, stride], Polling::Sometimes(bits * UNROLLED_ROUNDS as u64), |emitter, first| {
+            for round in 0..UNROLLED_ROUNDS {
+                let index = emitter.simd.plus(first, round * step);
+                emitter.hold_index(counted.index, index);
+                emitter.round(&counted.body);
+            }
+        }))
+    }
+
     pub(super) fn endless(&mut self, statement: &'a Stmt, body: &'a [Stmt]) {
         let (before, carrier) = (self.mask.clone(), self.carrier(statement));
+        let (rounds, zero) = (self.simd.declare_var(I32), self.simd.constant(I32, 0));
+        self.simd.def_var(rounds, zero);
         self.carry_mask(&carrier);
         let head = self.open_loop();
         self.resume_mask(&before, &carrier);
-        self.list(body);
+        self.round(body);
         self.carry_mask(&carrier);
-        self.poll();
+        if most_work(self.graph, body) <= SHORT_WORK {
+            let earlier = self.simd.use_var(rounds);
+            let done = self.simd.plus(earlier, 1);
+            self.simd.def_var(rounds, done);
+            self.poll_as(Polling::Sometimes(ROUNDS_BETWEEN_POLLS - 1), done);
+        } else {
+            self.poll();
+        }
         self.repeat(head, None);
     }
 
@@ -115,11 +174,19 @@ impl<'a> Emitter<'a> {
         }
         let (before, carrier) = (self.mask.clone(), self.carrier(statement));
         self.carry_mask(&carrier);
-        let bounds = [counted.start, counted.end, counted.step].map(|bound| self.scalar(bound));
-        self.count(bounds, polling, |emitter, index| {
+        // In 64 bits, the index is ready for use in an address.
+        let [start, end, step] = [counted.start, counted.end, counted.step].map(|bound| {
+            let scalar = self.scalar(bound);
+            match self.simd.known(scalar) {
+                Some(number) => self.simd.constant(I64, number as u64),
+                None => self.simd.extended(scalar, true),
+            }
+        });
+        let start = self.unrolled_rounds(statement, counted, [start, end], polling).unwrap_or(start);
+        self.count([start, end, step], polling, |emitter, index| {
             emitter.resume_mask(&before, &carrier);
-            emitter.hold(counted.index, index);
-            emitter.list(&counted.body);
+            emitter.hold_index(counted.index, index);
+            emitter.round(&counted.body);
             emitter.carry_mask(&carrier);
         });
         self.resume_mask(&before, &carrier);
@@ -150,7 +217,7 @@ impl<'a> Emitter<'a> {
             let all = self.simd.all(&within);
             self.simd.require(all, true, rest);
         }
-        self.copy(|emitter| emitter.list(&counted.body));
+        self.copy(|emitter| emitter.round(&counted.body));
         self.advance(counted, index, polling);
         self.repeat(head, None);
         self.simd.fall_into(rest);
@@ -187,7 +254,7 @@ impl<'a> Emitter<'a> {
         self.simd.require(any, true, end);
         self.mask = if is_copied { Mask::Partial(active) } else { before.narrowed(active) };
         self.joins.push(Join { destination: Destination::Unnamed, block: end, is_awaited: true, arrived: None });
-        self.list(&counted.body);
+        self.round(&counted.body);
         self.joins.pop();
         self.carry_mask(&running);
         self.advance(counted, &index, polling);

@@ -62,7 +62,7 @@ impl Emitter<'_> {
 
     /// The active lanes in which `test`, a mask, is `wanted`.
     pub(super) fn active_where(&mut self, test: &[Piece], wanted: bool) -> Parts {
-        let test = if wanted { test.into() } else { self.simd.map(test, |simd, part| simd.ins().bnot(part)) };
+        let test = if wanted { test.into() } else { self.simd.map(test, |simd, part| simd.inverted(part)) };
         match self.mask.lanes() {
             Some(active) => self.simd.zip(active, &test, |simd, active, test| simd.ins().band(active, test)),
             None => test,

@@ -10,7 +10,7 @@ use crate::types::Scalar;
 use crate::types::arithmetic::Binary;
 use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I8X16, I32, I64};
+use cranelift_codegen::ir::types::I8X16;
 use smallvec::smallvec;
 
 /// A pointer and an offset.
@@ -34,14 +34,14 @@ impl Emitter<'_> {
         if let Some(known) = self.graph.constant(at.index) {
             offset = offset.wrapping_add(scale.wrapping_mul(known as i64));
         } else {
-            let index = match self.simd.type_of(index) {
-                // Most instructions clear the high half anyway.
-                I32 if is_active && self.graph.range(at.index).low >= 0 => self.simd.ins().uextend(I64, index),
-                I32 => self.simd.ins().sextend(I64, index),
-                _ => index,
-            };
-            let distance = self.simd.times(index, scale);
-            pointer = self.simd.ins().iadd(pointer, distance);
+            // Most instructions clear the high half anyway.
+            let is_natural = is_active && self.graph.range(at.index).low >= 0;
+            let (simd, start) = (&mut self.simd, pointer);
+            pointer = *self.pointers.entry((simd.current_block(), start, index, scale)).or_insert_with(|| {
+                let index = simd.extended(index, !is_natural || simd.widened.contains_key(&index));
+                let distance = simd.times(index, scale);
+                simd.ins().iadd(start, distance)
+            });
         }
         let pointer = self.step_by_lane(pointer, lane, lane_step);
         self.simd.displaced(pointer, offset)
@@ -179,8 +179,7 @@ impl Emitter<'_> {
         };
         let low = load(windows[0]);
         let high = if needs_both { load(windows[1]) } else { low };
-        let packed = self.simd.pick(I8X16, low, high, |at| places[at / ty.size() % each] + at % ty.size());
-        Some(self.simd.unpack(ty, packed))
+        Some(self.simd.unpack_from(ty, [low, high], &places))
     }
 
     /// A lane of a value that steps evenly across the lanes, by an amount that is known only at run time.
@@ -252,8 +251,9 @@ impl Emitter<'_> {
                 indices = self.simd.blend(&active, &indices, &self.simd.repeated(safe));
             }
         }
+        let indices = self.spill(&indices, 0);
         for lane in 0..self.simd.lanes {
-            let index = self.simd.element(&indices, lane);
+            let index = self.spilled_index(indices, self.graph.ty(at.index), lane);
             let location = self.locate(at, ty, index, Lane::Known(lane), true);
             take(self, lane, location);
         }

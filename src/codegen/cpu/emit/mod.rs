@@ -15,10 +15,13 @@ mod simd;
 mod space;
 mod values;
 
+use super::Findings;
 use super::abi::{Frame, Layout, Outcome};
+use super::cost::tail_lanes;
 use super::deferred::Deferred;
 use super::divergence::Divergence;
 use super::flow::Flow;
+use super::regions::Regions;
 use super::shape::Shape;
 use super::storage::Storage;
 use crate::diagnostic::with_stack;
@@ -45,6 +48,7 @@ struct Emitter<'a> {
     deferred: &'a Deferred,
     layout: &'a mut Layout,
     storage: Storage,
+    region_count: usize,
 
     frame: Piece,
     scratch: Piece,
@@ -62,8 +66,10 @@ struct Emitter<'a> {
     variables: FxHashMap<Var, Variables>,
     /// Those of `storage`'s variables that the current region keeps in registers.
     cached: Vec<Var>,
-    /// The splats of scalars that come from outside the loop that uses them.
-    splats: FxHashMap<Piece, Piece>,
+    /// Where the vectors are that come from outside the loop that uses them.
+    invariants: FxHashMap<Piece, StackSlot>,
+    /// The pointers that each block has computed, from a start, an index and a scale.
+    pointers: FxHashMap<(Option<Block>, Piece, Piece, i64), Piece>,
     slots: Vec<StackSlot>,
 
     mask: Mask,
@@ -80,19 +86,30 @@ pub fn function(
     divergence: &Divergence,
     isa: &dyn TargetIsa,
     layout: &mut Layout,
-) -> Function {
+) -> (Function, Findings) {
     let mut signature = Signature::new(isa.default_call_conv());
     (signature.params, signature.returns) = (vec![AbiParam::new(I64); 5], vec![AbiParam::new(I64)]);
     let mut function = Function::with_name_signature(UserFuncName::default(), signature);
     let mut context = FunctionBuilderContext::new();
     let builder = FunctionBuilder::new(&mut function, &mut context);
-    let mut simd = Simd { builder, lanes: divergence.lanes, has_blend: isa.has_blendv_lowering(I32X4), cold: false };
+    let (has_blend, is_x86) = (isa.has_blendv_lowering(I32X4), isa.has_x86_pshufb_lowering());
+    let mut simd =
+        Simd { builder, lanes: divergence.lanes, has_blend, is_x86, widened: FxHashMap::default(), cold: false };
     let (entry, stopped) = (simd.block(), simd.block());
     simd.append_block_params_for_function_params(entry);
     simd.enter(entry);
     let [frame, scratch, first, row_ends, end] = std::array::from_fn(|at| simd.block_params(entry)[at]);
-    let (deferred, single, nothing_deferred) =
-        (Deferred::new(kernel, divergence), Divergence::new(kernel, flow, 1), Deferred::default());
+    let (mut deferred, regions) =
+        (Deferred::new(kernel, divergence), kernel.space.threads.map(|_| Regions::new(kernel, flow)));
+    if let Some(regions) = &regions {
+        deferred.find_formulas(kernel, divergence, &regions.once);
+    }
+    let tail = |lanes: usize| {
+        let divergence = Divergence::new(kernel, flow, lanes);
+        let deferred = Deferred::new(kernel, &divergence);
+        (divergence, deferred)
+    };
+    let tails: Vec<_> = tail_lanes(kernel, flow, divergence.lanes).iter().copied().map(tail).collect();
     let mut emitter = Emitter {
         simd,
         kernel,
@@ -102,6 +119,7 @@ pub fn function(
         deferred: &deferred,
         layout,
         storage: Storage::default(),
+        region_count: 0,
         frame,
         scratch,
         stopped,
@@ -112,7 +130,8 @@ pub fn function(
         hoisted: FxHashSet::default(),
         variables: FxHashMap::default(),
         cached: Vec::new(),
-        splats: FxHashMap::default(),
+        invariants: FxHashMap::default(),
+        pointers: FxHashMap::default(),
         slots: Vec::new(),
         mask: Mask::Full,
         mask_type: mask_type(kernel, divergence),
@@ -120,14 +139,14 @@ pub fn function(
         loop_depth: 0,
         copies: 0,
     };
-    emitter.space([first, row_ends, end], (&single, &nothing_deferred));
+    let findings = emitter.space([first, row_ends, end], &tails, regions.as_ref());
     emitter.finish(Outcome::Done);
     emitter.simd.set_cold_block(stopped);
     emitter.simd.fall_into(stopped);
     let code = emitter.simd.constant(I64, Outcome::Stopped.code());
     emitter.simd.ins().return_(&[code]);
     emitter.simd.builder.finalize(isa.frontend_config());
-    function
+    (function, findings)
 }
 
 /// Masks have the width that most comparisons give, which saves converting them.

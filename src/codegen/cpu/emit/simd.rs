@@ -4,11 +4,14 @@
 //! or in a vector a *mask*: lanes of 32 or 64 bits that are all zeros or all ones.
 
 use crate::types::Scalar;
-use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::ir::types::{F32, F64, I8, I8X16, I32, I32X4, I64, I64X2};
-use cranelift_codegen::ir::{Block, ConstantData, Endianness, InstBuilder, MemFlagsData, Type, Value};
+use cranelift_codegen::ir::{
+    Block, ConstantData, Endianness, InstBuilder, InstructionData, MemFlagsData, Opcode, Type, Value,
+};
 use cranelift_frontend::FunctionBuilder;
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 pub type Piece = Value;
@@ -22,6 +25,10 @@ pub struct Simd<'f> {
     pub builder: FunctionBuilder<'f>,
     pub lanes: usize,
     pub has_blend: bool,
+    /// Whether the instructions that only x86-64 has, up to SSSE3, may be used.
+    pub is_x86: bool,
+    /// For an `i32`, an `i64` that is the same number.
+    pub widened: FxHashMap<Piece, Piece>,
     /// Whether new blocks are out of the way of the usual path.
     pub cold: bool,
 }
@@ -96,12 +103,26 @@ impl Simd<'_> {
     /// Goes on only if `test` is `wanted`.
     pub fn require(&mut self, test: Piece, wanted: bool, otherwise: Block) {
         let next = self.block();
-        if wanted {
-            self.branch(test, next, otherwise)
-        } else {
-            self.branch(test, otherwise, next)
-        }
+        // Cranelift lays a branch's second target out next, and judges what is in a loop by that order.
+        let fails = if wanted { self.negated(test) } else { test };
+        self.branch(fails, otherwise, next);
         self.enter(next);
+    }
+
+    /// Whether a scalar is zero.
+    pub fn negated(&mut self, test: Piece) -> Piece {
+        match self.func.dfg.value_def(test).inst().map(|instruction| self.func.dfg.insts[instruction]) {
+            Some(InstructionData::IntCompare { cond, args: [a, b], .. }) => self.ins().icmp(cond.complement(), a, b),
+            _ => self.compare_with(IntCC::Equal, test, 0),
+        }
+    }
+
+    /// A mask's opposite.
+    pub fn inverted(&mut self, mask: Piece) -> Piece {
+        match self.func.dfg.value_def(mask).inst().map(|instruction| self.func.dfg.insts[instruction]) {
+            Some(InstructionData::Unary { opcode: Opcode::Bnot, arg }) => arg,
+            _ => self.ins().bnot(mask),
+        }
     }
 
     pub fn type_of(&self, piece: Piece) -> Type {
@@ -154,6 +175,31 @@ impl Simd<'_> {
         self.reinterpret(self.type_of(piece).as_int(), piece)
     }
 
+    /// The number that a piece is, if it is an integer constant.
+    pub fn known(&self, piece: Piece) -> Option<i64> {
+        let InstructionData::UnaryImm { imm, .. } = self.func.dfg.insts[self.func.dfg.value_def(piece).inst()?] else {
+            return None;
+        };
+        Some(if self.type_of(piece) == I32 { i64::from(imm.bits() as i32) } else { imm.bits() })
+    }
+
+    /// An `i64` that fits, as an `i32`.
+    pub fn narrowed(&mut self, wide: Piece) -> Piece {
+        let narrow = self.ins().ireduce(I32, wide);
+        self.widened.insert(narrow, wide);
+        narrow
+    }
+
+    /// An `i32` or an `i64`, as an `i64`.
+    pub fn extended(&mut self, scalar: Piece, signed: bool) -> Piece {
+        match self.widened.get(&scalar) {
+            _ if self.type_of(scalar) == I64 => scalar,
+            Some(wide) if signed => *wide,
+            _ if signed => self.ins().sextend(I64, scalar),
+            _ => self.ins().uextend(I64, scalar),
+        }
+    }
+
     pub fn plus(&mut self, piece: Piece, number: i64) -> Piece {
         if number == 0 {
             return piece;
@@ -197,7 +243,7 @@ impl Simd<'_> {
             let chosen = self.ins().blendv(test, yes, no);
             return self.reinterpret(ty, chosen);
         }
-        if ty.is_int() {
+        if ty.is_int() || !(ty.is_vector() || self.is_x86) {
             return self.ins().select(test, yes, no);
         }
         // Cranelift's `select` of floats is a branch on x86-64.
@@ -252,7 +298,11 @@ impl Simd<'_> {
     }
 
     pub fn map(&mut self, parts: &[Piece], mut op: impl FnMut(&mut Self, Piece) -> Piece) -> Parts {
-        parts.iter().map(|part| op(self, *part)).collect()
+        let mut results = Parts::new();
+        for (at, part) in parts.iter().enumerate() {
+            results.push(if at > 0 && parts[at - 1] == *part { results[at - 1] } else { op(self, *part) });
+        }
+        results
     }
 
     pub fn zip(&mut self, a: &[Piece], b: &[Piece], mut op: impl FnMut(&mut Self, Piece, Piece) -> Piece) -> Parts {

@@ -5,6 +5,7 @@ use super::blocks::Plan;
 use super::loops::Polling;
 use super::simd::{MEMORY, Piece, scalar_type};
 use super::values::Held;
+use crate::codegen::cpu::Findings;
 use crate::codegen::cpu::abi::{MARGIN, used_memories};
 use crate::codegen::cpu::deferred::Deferred;
 use crate::codegen::cpu::divergence::Divergence;
@@ -17,23 +18,28 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
 
 impl<'a> Emitter<'a> {
-    /// `single` is the analysis for one lane, in which the tail of each row runs.
-    pub(super) fn space(&mut self, stretch: [Piece; 3], single: (&'a Divergence, &'a Deferred)) {
+    /// `tails` are the analyses for the ever fewer lanes in which the end of each row runs.
+    pub(super) fn space(
+        &mut self,
+        stretch: [Piece; 3],
+        tails: &'a [(Divergence, Deferred)],
+        regions: Option<&Regions<'a>>,
+    ) -> Findings {
         let kernel = self.kernel;
         for (at, parameter) in kernel.parameters.iter().enumerate() {
             let scalar = self.word(scalar_type(self.graph.ty(*parameter)), self.layout.parameter_word(at));
             self.hold(*parameter, scalar);
         }
-        let Some((_, threads)) = kernel.space.threads else {
+        let Some(((_, threads), regions)) = kernel.space.threads.zip(regions) else {
             self.place_memories(self.simd.lanes);
-            return self.rows(stretch, |emitter, bounds| emitter.points(bounds, single));
+            self.rows(stretch, |emitter, bounds| emitter.points(bounds, tails));
+            return Findings::new();
         };
-        let regions = Regions::new(kernel, self.flow);
-        self.storage = Storage::new(kernel, self.flow, &regions, self.divergence, self.deferred, self.layout);
+        self.storage = Storage::new(kernel, self.flow, regions, self.divergence, self.deferred, self.layout);
         let keeps_locals = regions.is_split();
         let local_bytes =
             self.place_memories(if keeps_locals { threads.next_multiple_of(self.simd.lanes) } else { self.simd.lanes });
-        let plan = Plan { regions: &regions, threads, local_bytes: if keeps_locals { local_bytes } else { 0 } };
+        let plan = Plan { regions, threads, local_bytes: if keeps_locals { local_bytes } else { 0 } };
         self.start_threads(&plan);
         self.rows(stretch, |emitter, [first, end]| {
             let one = emitter.simd.constant(I64, 1);
@@ -42,6 +48,8 @@ impl<'a> Emitter<'a> {
                 emitter.whole_block(&plan);
             });
         });
+        let kept = self.storage.values.len() + self.storage.variables.len() + regions.parking.len().min(1);
+        vec![("regions", self.region_count.to_string()), ("kept for each thread", kept.to_string())]
     }
 
     /// Lays out local memory for this many threads, and finds all memories. It gives the local bytes of one thread.
@@ -80,7 +88,7 @@ impl<'a> Emitter<'a> {
 
     /// Holds an index that is given as an `i64`.
     pub(super) fn hold_index(&mut self, index: Value, wide: Piece) {
-        let scalar = if scalar_type(self.graph.ty(index)) == I32 { self.simd.ins().ireduce(I32, wide) } else { wide };
+        let scalar = if scalar_type(self.graph.ty(index)) == I32 { self.simd.narrowed(wide) } else { wide };
         self.hold(index, scalar);
     }
 
@@ -145,8 +153,8 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    fn points(&mut self, [first, end]: [Piece; 2], single: (&'a Divergence, &'a Deferred)) {
-        let (body, lanes) = (&self.kernel.body, self.simd.lanes);
+    fn points(&mut self, [first, end]: [Piece; 2], tails: &'a [(Divergence, Deferred)]) {
+        let body = &self.kernel.body;
         self.hoist(body, true);
         let before: Vec<Held> = self.held.clone();
         let run = |emitter: &mut Self, first: Piece| {
@@ -157,11 +165,12 @@ impl<'a> Emitter<'a> {
                 emitter.list(body);
             })
         };
-        let rest = run(self, first);
-        if lanes > 1 {
-            (self.divergence, self.deferred, self.simd.lanes, self.held) = (single.0, single.1, 1, before);
+        let mut rest = run(self, first);
+        for (divergence, deferred) in tails {
+            (self.divergence, self.deferred, self.simd.lanes) = (divergence, deferred, divergence.lanes);
+            self.held.clone_from(&before);
             self.variables.clear();
-            run(self, rest);
+            rest = run(self, rest);
         }
     }
 }

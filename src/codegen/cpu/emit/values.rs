@@ -1,25 +1,24 @@
 //! Values and variables: a scalar for what is linear across the lanes, and vectors for the rest.
 
-use super::simd::{MEMORY, Parts, Piece, scalar_type, vector_of, vector_type};
+use super::simd::{MEMORY, Parts, Piece, Simd, scalar_type, vector_of, vector_type};
 use super::{Emitter, Variables};
 use crate::codegen::cpu::shape::{Shape, extension};
 use crate::codegen::cpu::storage::lane_bytes;
 use crate::ir::{Op, Value, Var};
 use crate::types::Scalar;
-use crate::types::arithmetic::{Binary, Compare};
+use crate::types::arithmetic::{Binary, Compare, Unary};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::I32X4;
-use cranelift_codegen::ir::{InstBuilder, Type, ValueDef};
+use cranelift_codegen::ir::types::{I32X4, I64};
+use cranelift_codegen::ir::{InstBuilder, StackSlotData, StackSlotKind, Type, ValueDef};
 use smallvec::smallvec;
 
 #[derive(Clone)]
 pub enum Held {
     /// It is made where it is used: a constant, a deferred value, or one that an earlier region stored.
     Nothing,
-    /// The first lane's, and the number of loops around its definition.
+    /// The first lane's. Like the next, it has the number of loops around its definition.
     Scalar(Piece, u32),
-    Vectors(Parts),
+    Vectors(Parts, u32),
 }
 
 impl Emitter<'_> {
@@ -40,7 +39,11 @@ impl Emitter<'_> {
         if let Some(array) = self.storage.values.get(&value) {
             self.store_kept(*array, self.graph.ty(value), &pieces);
         }
-        if self.is_varying(value) { self.held[value.at()] = Held::Vectors(pieces) } else { self.hold(value, pieces[0]) }
+        if self.is_varying(value) {
+            self.held[value.at()] = Held::Vectors(pieces, self.loop_depth)
+        } else {
+            self.hold(value, pieces[0])
+        }
     }
 
     /// Where a thread's entry of an array in the scratch is.
@@ -91,17 +94,17 @@ impl Emitter<'_> {
             return self.simd.constants(vector, |lane| lane_of(pattern[lane]));
         }
         match self.held[value.at()].clone() {
-            Held::Vectors(parts) => parts,
+            Held::Vectors(parts, depth) if depth == self.loop_depth => parts,
+            Held::Vectors(parts, _) => {
+                parts.iter().map(|part| self.reloaded(self.simd.type_of(*part), *part)).collect()
+            }
             Held::Scalar(scalar, depth) => {
-                let splat = if depth < self.loop_depth {
-                    self.hoisted_splat(vector, scalar)
-                } else {
-                    self.splat(vector, scalar)
-                };
+                let splat =
+                    if depth < self.loop_depth { self.reloaded(vector, scalar) } else { self.splat(vector, scalar) };
                 self.spread(splat, self.shape(value))
             }
             Held::Nothing => match self.storage.values.get(&value) {
-                Some(array) if !self.deferred.is_condition(value) => self.load_kept(*array, ty, Shape::Varying),
+                Some(array) if !self.deferred.is_lazy(value) => self.load_kept(*array, ty, Shape::Varying),
                 _ => self.operation(value, true),
             },
         }
@@ -119,16 +122,25 @@ impl Emitter<'_> {
         splat_at(&mut self.simd.cursor(), vector, scalar)
     }
 
-    fn hoisted_splat(&mut self, vector: Type, scalar: Piece) -> Piece {
+    /// A vector, or the splat of a scalar, that comes from outside the current loop. It is stored where it is defined
+    /// and loaded where it is used, which costs next to nothing. Left to the register allocator, it would crowd out
+    /// what the loop changes, and be stored again in each round.
+    fn reloaded(&mut self, vector: Type, piece: Piece) -> Piece {
         let function = &mut *self.simd.builder.func;
-        *self.splats.entry(scalar).or_insert_with(|| {
-            let definition = function.dfg.value_def(scalar);
+        let slot = *self.invariants.entry(piece).or_insert_with(|| {
+            let slot = function.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 16, 4));
+            let (definition, is_vector) = (function.dfg.value_def(piece), function.dfg.value_type(piece).is_vector());
             let mut cursor = match definition {
                 ValueDef::Result(instruction, _) => FuncCursor::new(function).after_inst(instruction),
                 _ => FuncCursor::new(function).at_first_insertion_point(definition.unwrap_block()),
             };
-            splat_at(&mut cursor, vector, scalar)
-        })
+            let lanes = if is_vector { piece } else { splat_at(&mut cursor, vector, piece) };
+            let pointer = cursor.ins().stack_addr(I64, slot, 0);
+            cursor.ins().store(MEMORY, lanes, pointer, 0);
+            slot
+        });
+        let pointer = self.simd.ins().stack_addr(I64, slot, 0);
+        self.simd.ins().load(vector, MEMORY, pointer, 0)
     }
 
     pub(super) fn pieces(&mut self, value: Value, as_vectors: bool) -> Parts {
@@ -137,13 +149,23 @@ impl Emitter<'_> {
 
     /// A `bool`'s lanes in the width of the active mask.
     pub(super) fn condition(&mut self, test: Value) -> Parts {
+        let (test, wanted) = self.without_negation(test, true);
         let lanes = self.vectors(test);
-        self.simd.mask_for(self.mask_type, &lanes)
+        let lanes = self.simd.mask_for(self.mask_type, &lanes);
+        if wanted { lanes } else { self.simd.map(&lanes, Simd::inverted) }
+    }
+
+    /// The same question about a varying `test`, put without a `!`.
+    pub(super) fn without_negation(&self, test: Value, wanted: bool) -> (Value, bool) {
+        match self.graph.op(test) {
+            Op::Unary(Unary::Not, inner) if self.deferred.is_lazy(test) => (inner, !wanted),
+            _ => (test, wanted),
+        }
     }
 
     pub(super) fn compute(&mut self, value: Value) {
         let is_varying = self.is_varying(value);
-        if is_varying && (self.deferred.pattern(value).is_some() || self.deferred.is_condition(value)) {
+        if is_varying && (self.deferred.pattern(value).is_some() || self.deferred.is_lazy(value)) {
             if let Some(array) = self.storage.values.get(&value).copied() {
                 let lanes = self.vectors(value);
                 self.store_kept(array, self.graph.ty(value), &lanes);
@@ -170,7 +192,7 @@ impl Emitter<'_> {
             }
             Op::Below(a, b) => {
                 let [a, b] = self.pair([a, b], as_vectors);
-                self.simd.zip(&a, &b, |simd, a, b| simd.ins().icmp(IntCC::UnsignedLessThan, a, b))
+                self.simd.below(&a, &b)
             }
             Op::Fma(a, b, c) => {
                 let [a, b, c] = [a, b, c].map(|operand| self.pieces(operand, as_vectors));
@@ -222,7 +244,8 @@ impl Emitter<'_> {
             let less = (op == Compare::Lt) == (arms == [a, b]);
             return self.simd.zip(&yes, &no, |simd, yes, no| simd.first_if_beyond(less, yes, no));
         }
-        let test = self.pieces(test, as_vectors);
+        let (test, is_direct) = self.without_negation(test, true);
+        let (test, (yes, no)) = (self.pieces(test, as_vectors), if is_direct { (yes, no) } else { (no, yes) });
         if as_vectors { self.simd.blend(&test, &yes, &no) } else { smallvec![self.simd.choose(test[0], yes[0], no[0])] }
     }
 
@@ -299,13 +322,26 @@ impl Emitter<'_> {
             if old.len() != pieces.len() {
                 pieces = self.simd.mask_for(self.simd.type_of(old[0]), &pieces);
             }
-            pieces = self.simd.blend(&mask, &pieces, &old);
+            pieces = if self.is_successor(value, &old) {
+                // An active lane of a mask is minus one.
+                let mask = self.simd.mask_for(self.simd.type_of(old[0]), &mask);
+                self.simd.zip(&old, &mask, |simd, old, mask| simd.ins().isub(old, mask))
+            } else {
+                self.simd.blend(&mask, &pieces, &old)
+            };
         }
         if let Some(array) = self.residence(variable) {
             return self.store_kept(array, ty, &pieces);
         }
         let registers = self.registers(variable);
         self.write(&registers, &pieces);
+    }
+
+    /// Whether an integer that fills its lanes is one more than these vectors.
+    fn is_successor(&self, value: Value, vectors: &Parts) -> bool {
+        let (Op::Binary(Binary::Add, a, b), ty) = (self.graph.op(value), self.graph.ty(value)) else { return false };
+        let is_same = matches!(&self.held[a.at()], Held::Vectors(own, _) if own == vectors);
+        is_same && ty.is_int() && ty.size() >= 4 && self.graph.constant(b) == Some(1)
     }
 
     /// Cuts variables off from what they held, which would otherwise stay in registers only to be blended away.

@@ -1,5 +1,6 @@
 //! Runs kernels on `cpu`, in each number of lanes and on the oldest processor, and compares them with `debug`.
 
+mod choices;
 mod launches;
 mod operations;
 mod programs;
