@@ -31,10 +31,10 @@ def cuda_c(fast_math: bool) -> cp.RawModule:
     return cp.RawModule(code=source, options=("--use_fast_math",) if fast_math else ())
 
 
-def launches(name: str, result: Tensor, space: Shape, *args: Tensor | int | float) -> Runs:
+def launches(name: str, result: Tensor, space: Shape, *args: Tensor | float) -> Runs:
     """A kernel of gpu_peers.cu in each usual block shape, built by default and with fast math."""
 
-    def passed(arg: Tensor | int | float) -> object:
+    def passed(arg: Tensor | float) -> object:
         if isinstance(arg, Tensor):
             return np.uint64(arg.data_ptr())
         return np.int32(arg) if isinstance(arg, int) else np.float32(arg)

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 const WIDE: u64 = 16;
 
 const UNIT_STRIDE: u8 = 1;
-/// The view and each of its rows start at a multiple of [`WIDE`].
+/// The view starts at a multiple of [`WIDE`], and so does each stride but the last and a packed row's.
 const ALIGNED: u8 = 2;
 const IS_SMALL: u8 = 4;
 /// Rows of a constant size follow each other without a gap.
@@ -45,13 +45,13 @@ impl Facts {
             let (extents, strides) = inputs[first..first + 2 * rank].split_at(rank);
             let limit = SMALL as u64 * memory.element_align as u64;
             let (mut starts, mut span, mut small) = (buffers[buffer], memory.element_size as u64, true);
+            let packed = rank > 1 && memory.row_size == Some(strides[rank - 2]);
             for (axis, (extent, stride)) in extents.iter().zip(strides).enumerate() {
-                starts |= if axis + 1 < rank && *extent > 1 { *stride } else { 0 };
+                starts |= if axis + 1 + usize::from(packed) < rank && *extent > 1 { *stride } else { 0 };
                 span = span.saturating_add(extent.saturating_sub(1).saturating_mul(*stride));
                 small &= *extent <= SMALL as u64 && *stride <= limit;
             }
             let unit = strides[rank - 1] == memory.element_size as u64 || extents[rank - 1] <= 1;
-            let packed = rank > 1 && memory.row_size == Some(strides[rank - 2]);
             flags.push(
                 u8::from(packed) * PACKED_ROWS
                     + u8::from(unit) * UNIT_STRIDE

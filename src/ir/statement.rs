@@ -187,6 +187,11 @@ impl Stmt {
         matches!(self, Stmt::Barrier(..) | Stmt::Shuffle { .. } | Stmt::Ballot { .. })
     }
 
+    /// Whether it is a branch whose only arm ends in a fault, as a check is.
+    pub fn is_guard(&self) -> bool {
+        matches!(self, Stmt::If { then, otherwise, .. } if otherwise.is_empty() && matches!(then.last(), Some(Stmt::Fault(_))))
+    }
+
     /// Of a check: the value that is true when it fails, and what is reported.
     pub fn as_check(&self) -> Option<(Value, &Report)> {
         let Stmt::If { test, then, otherwise, .. } = self else { return None };

@@ -1,7 +1,9 @@
 //! An optimised kernel to CUDA C, and how to launch it.
 
 mod atomics;
+mod batch;
 mod expr;
+mod step;
 mod tile;
 mod tiling;
 mod wide;
@@ -52,7 +54,8 @@ pub struct Program {
 
 pub fn generate(optimised: &Kernel) -> Result<Program> {
     let tiling = Tiling::choose(optimised);
-    let kernel = ir::legalise(&tile::tile(optimised, tiling))?;
+    let batched = optimised.contains(Stmt::is_loop).then(|| batch::batch_loops(optimised));
+    let kernel = ir::legalise(&tile::tile(batched.as_ref().unwrap_or(optimised), tiling))?;
     let plain_name = kernel.sites.name.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '_').take(64);
     let entry: String = "gk_".chars().chain(plain_name).chain("_kernel".chars()).collect();
     let written = writer::write(&kernel, &entry);

@@ -4,10 +4,14 @@
 //! and equal ones are shared. Points are unordered, so this changes nothing. A thread on the edge runs a loop.
 
 use super::Tiling;
+use super::step::copy_in_step;
 use crate::diagnostic::{Span, with_stack};
-use crate::ir::{Builder, Effects, For, Interval, Kernel, Renaming, Rewrite, Space, Stmt, Value, WARP, copy_statement};
+use crate::ir::{Axis, Builder, Effects, For, Interval, Kernel, Op, Renaming, Rewrite, Space, Stmt, Value, WARP};
 use crate::types::Scalar::I64;
 use crate::types::arithmetic::{Binary, Compare};
+
+/// Once a kernel has so many values and statements, no further branch is given a copy for points that agree.
+const MAX_VERSIONED_SIZE: usize = 4000;
 
 struct Tiler<'k> {
     builder: Builder,
@@ -28,35 +32,62 @@ fn div_ceil(builder: &mut Builder, value: Value, by: usize) -> Value {
 }
 
 impl<'k> Tiler<'k> {
-    /// What a value is in every copy, if it is the same in all.
-    fn common(&mut self, old: Value) -> Option<Value> {
-        let mut all = (0..self.copies.len()).map(|copy| {
+    /// Whether a test has this outcome in every copy.
+    fn unanimous(&mut self, old: Value, outcome: bool) -> Value {
+        (0..self.copies.len()).fold(self.builder.bool(true), |all, copy| {
             self.current = copy;
-            self.value(old)
-        });
-        let first = all.next()?;
-        all.all(|other| other == first).then_some(first)
+            let own = self.value(old);
+            let own = if outcome { own } else { self.builder.not(own) };
+            self.builder.and(all, own)
+        })
+    }
+
+    fn is_common(&self, old: Value) -> bool {
+        let first = self.copies[0].defined(old);
+        self.copies.iter().all(|copy| copy.defined(old) == first)
+    }
+
+    /// Whether a value follows from the point alone. Neighbours mostly agree on such a test, as at an array's edge.
+    fn is_positional(&self, old: Value) -> bool {
+        let from = self.copies[0].from;
+        let is_index = |value: Value| from.space.axes.iter().any(|axis| axis.index == value);
+        from.graph.needed_for(&[old]).into_iter().all(|value| from.graph.op(value) != Op::Bound || is_index(value))
     }
 
     fn in_step(&mut self, list: &'k [Stmt]) {
         for statement in list {
+            let accesses = |list: &[Stmt]| list.iter().any(|own| own.contains(&|inner| inner.address().is_some()));
             match statement {
                 _ if !self.builder.is_reachable() => return,
-                Stmt::If { test, then, otherwise, span } if let Some(test) = self.common(*test) => {
+                Stmt::If { test, then, otherwise, span } if self.is_common(*test) => {
+                    let test = self.value(*test);
                     self.builder.begin_if(test, *span);
                     with_stack(|| self.in_step(then));
                     self.builder.begin_else();
                     with_stack(|| self.in_step(otherwise));
                     self.builder.end_if();
                 }
-                _ => {
-                    for copy in 0..self.copies.len() {
-                        self.current = copy;
-                        copy_statement(self, statement);
+                Stmt::If { test, then, otherwise, span }
+                    if self.builder.size() < MAX_VERSIONED_SIZE && self.is_positional(*test) =>
+                {
+                    let arms: Vec<_> =
+                        [(true, then), (false, otherwise)].into_iter().filter(|(_, arm)| accesses(arm)).collect();
+                    for (outcome, arm) in &arms {
+                        let all = self.unanimous(*test, *outcome);
+                        self.builder.begin_if(all, *span);
+                        with_stack(|| self.in_step(arm));
+                        self.builder.begin_else();
                     }
+                    self.one_by_one(statement);
+                    arms.iter().for_each(|_| self.builder.end_if());
                 }
+                _ => self.one_by_one(statement),
             }
         }
+    }
+
+    fn one_by_one(&mut self, statement: &'k Stmt) {
+        copy_in_step(self, statement, self.copies.len(), |own, copy| own.current = copy);
     }
 
     /// Runs the body for each of some points.
@@ -105,13 +136,18 @@ fn capped_product(builder: &mut Builder, counts: &[Value]) -> Value {
 pub fn tile(from: &Kernel, tiling: Tiling) -> Kernel {
     let mut tiler = Tiler { builder: Builder::new(true), copies: vec![Renaming::new(from)], current: 0 };
     tiler.builder.memories.clone_from(&from.memories);
-    let counts: Vec<Value> = from.space.axes.iter().map(|axis| tiler.value(axis.count)).collect();
-    let (Tiling { points, rows, shift, .. }, last) = (tiling, counts.len() - 1);
+    // The minimum changes no count, but keeps what is known of its range.
+    let count = |axis: &Axis| {
+        let count = tiler.value(axis.count);
+        tiler.builder.binary_by(Binary::Min, count, from.graph.range(axis.index).high as i64 + 1)
+    };
+    let counts: Vec<Value> = from.space.axes.iter().map(count).collect();
+    let (Tiling { points, rows, row_axis, shift, .. }, last) = (tiling, counts.len() - 1);
     let spacing = if tiling.adjacent { 1 } else { WARP };
 
     let builder = &mut tiler.builder;
     let mut tiles = counts[..last].to_vec();
-    tiles.last_mut().into_iter().for_each(|count| *count = div_ceil(builder, *count, rows));
+    row_axis.into_iter().for_each(|axis| tiles[axis] = div_ceil(builder, tiles[axis], rows));
     let height = capped_product(builder, &tiles);
     let reach = builder.binary_by(Binary::Min, counts[last], i64::MAX / 2);
     let padded = builder.binary_by(Binary::Add, reach, shift as i64);
@@ -129,7 +165,9 @@ pub fn tile(from: &Kernel, tiling: Tiling) -> Kernel {
     let column = builder.binary_by(Binary::Sub, column, shift as i64);
 
     let mut corner = tiler.unfolded(y.index, &tiles);
-    corner.last_mut().into_iter().for_each(|row| *row = tiler.builder.binary_by(Binary::Mul, *row, rows as i64));
+    row_axis
+        .into_iter()
+        .for_each(|axis| corner[axis] = tiler.builder.binary_by(Binary::Mul, corner[axis], rows as i64));
     corner.push(column);
     let mut template = tiler.copies[0].clone();
     from.space.threads.iter().zip(threads).for_each(|((old, _), (new, _))| template.define(*old, new));
@@ -141,11 +179,11 @@ pub fn tile(from: &Kernel, tiling: Tiling) -> Kernel {
         );
         let (mut point, spacing) = (corner.clone(), builder.int(spacing as i64));
         point[last] = builder.scaled_sum(along, spacing, point[last]);
-        point[..last].last_mut().into_iter().for_each(|row| *row = builder.binary(Binary::Add, *row, down));
+        row_axis.into_iter().for_each(|axis| point[axis] = builder.binary(Binary::Add, point[axis], down));
         point
     };
     let is_inside = |builder: &mut Builder, point: &[Value]| {
-        let tiled = point.iter().zip(&counts).skip(last - usize::from(rows > 1));
+        let tiled = row_axis.into_iter().chain([last]).map(|axis| (&point[axis], &counts[axis]));
         tiled.fold(builder.bool(true), |inside, (index, count)| {
             let (from_zero, below) =
                 (builder.compare_with(Compare::Ge, *index, 0), builder.compare(Compare::Lt, *index, *count));

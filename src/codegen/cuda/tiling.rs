@@ -11,9 +11,10 @@ const ROWS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tiling {
-    /// How many points a thread has along the last axis, and along the one before.
+    /// How many points a thread has along the last axis, and along `row_axis`.
     pub points: usize,
     pub rows: usize,
+    pub row_axis: Option<usize>,
     /// Whether a thread's points are adjacent, for wide accesses. Otherwise they lie a warp apart.
     pub adjacent: bool,
     /// How many points before the axis the first thread's points start, so that they are aligned.
@@ -59,8 +60,8 @@ impl Access {
     }
 }
 
-/// Whether a thread gains from having points in several rows: they load the same, or are adjacent in memory.
-fn rows_pay(kernel: &Kernel, accesses: &[Access], row: Value) -> bool {
+/// Whether neighbouring points along an axis load some of the same elements.
+fn shares_loads(kernel: &Kernel, accesses: &[Access], row: Value) -> bool {
     let depends_on_row = |atom: Value| atom == row || kernel.graph.op(atom).operands().any(|operand| operand == row);
     let row_terms = |access: &Access| {
         access.bytes.terms.iter().copied().filter(|(atom, _)| depends_on_row(*atom)).collect::<Vec<_>>()
@@ -73,12 +74,11 @@ fn rows_pay(kernel: &Kernel, accesses: &[Access], row: Value) -> bool {
         })
     };
     loads().take(64).any(|a| loads().any(|b| is_other_row(a, b)))
-        || accesses.iter().any(|access| access.stride(row).is_some())
 }
 
 impl Tiling {
     pub fn choose(kernel: &Kernel) -> Tiling {
-        let single = Tiling { points: 1, rows: 1, adjacent: true, shift: 0, block_width: 32 };
+        let single = Tiling { points: 1, rows: 1, row_axis: None, adjacent: true, shift: 0, block_width: 32 };
         let is_heavy = |statement: &Stmt| statement.is_loop() || matches!(statement, Stmt::Print(_) | Stmt::Fence);
         let Some((last, outer)) =
             kernel.space.axes.split_last().filter(|_| kernel.space.threads.is_none() && !kernel.contains(is_heavy))
@@ -92,15 +92,29 @@ impl Tiling {
             return single;
         };
         let adjacent = leader.is_aligned(kernel, last.index);
-        let mut points =
-            (WIDEST >> stride.trailing_zeros().min(WIDEST.trailing_zeros())).min(if adjacent { WIDEST } else { 4 });
-        let pays = outer.last().is_some_and(|row| rows_pay(kernel, &accesses, row.index));
-        let mut rows = if pays && points <= 8 { ROWS } else { 1 };
+        // Points that are each wider than an access have enough in flight, and more would spread a warp over more lines.
+        let mut points = if stride > WIDEST {
+            1
+        } else {
+            (WIDEST >> stride.trailing_zeros()).min(if adjacent { WIDEST } else { 4 })
+        };
+        let transposed = outer.iter().position(|axis| {
+            accesses.iter().any(|access| access.stride(axis.index).is_some() && access.stride(last.index).is_none())
+        });
+        // A block covers the axis before the last, and its cache serves that one. So the outermost gains most.
+        let shared = outer.iter().position(|axis| shares_loads(kernel, &accesses, axis.index));
+        let mut rows = if transposed.or(shared).is_some() && points <= 8 { ROWS } else { 1 };
         while points * rows > 1 && size * points * rows > MAX_TILED_SIZE {
             *(if rows > 1 { &mut rows } else { &mut points }) /= 2;
         }
         let first = leader.at.offset as i128 + leader.bytes.constant;
         let shift = if adjacent { first.div_euclid(stride as i128).rem_euclid(points as i128) as usize } else { 0 };
-        Tiling { points, rows, adjacent, shift, block_width: if pays { 64 } else { super::FLAT_BLOCK } }
+        let block_width = match (transposed, shared) {
+            (Some(_), _) => 4,
+            (_, Some(axis)) if axis + 1 < outer.len() => 16,
+            (_, Some(_)) => 64,
+            _ => super::FLAT_BLOCK,
+        };
+        Tiling { points, rows, row_axis: transposed.or(shared).filter(|_| rows > 1), adjacent, shift, block_width }
     }
 }

@@ -52,7 +52,7 @@ impl Windows {
         for (at, statement) in list.iter().enumerate() {
             let (Stmt::Load(value, address) | Stmt::Store(address, value)) = statement else {
                 let is_harmless =
-                    matches!(statement, Stmt::Let(_) | Stmt::Get(..) | Stmt::Set(..)) || statement.as_check().is_some();
+                    matches!(statement, Stmt::Let(_) | Stmt::Get(..) | Stmt::Set(..)) || statement.is_guard();
                 let ended = open.extract_if(.., |group| !is_harmless && kernel.memory(group.base.memory).writable);
                 ended.for_each(|group| windows.add(kernel, group));
                 continue;

@@ -80,8 +80,8 @@ pub fn write(kernel: &Legal, entry: &str) -> Written {
     writer.signature(entry, dynamic_shared, reports);
     writer.indices();
     if has_unbounded_loop {
-        // Loaded now, and looked at when a loop is reached, so that nothing waits for it.
-        writer.line("const bool after_fault = *(volatile u64*)&g->faulted != 0;");
+        // Only earlier launches matter, so the multiprocessor's cache may answer. Nothing waits for it until a loop.
+        writer.line("const bool after_fault = __ldg(&g->faulted) != 0;");
     }
     writer.memories(dynamic_shared);
     for (number, ty) in kernel.variables.iter().enumerate() {
@@ -344,7 +344,7 @@ impl Writer<'_> {
                 line!(
                     self,
                     "if ({}) {{",
-                    if statement.as_check().is_some() { format!("__builtin_expect({test}, 0)") } else { test }
+                    if statement.is_guard() { format!("__builtin_expect({test}, 0)") } else { test }
                 );
                 self.list(then);
                 if !otherwise.is_empty() {
