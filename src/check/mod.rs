@@ -58,6 +58,8 @@ pub struct Program {
     first_params: FxHashMap<u64, ParamKind>,
     /// The top-level variables of the input being checked, which items cannot see.
     top_level_names: FxHashSet<Arc<str>>,
+    /// The serial at which an accepted input last redefined something.
+    redefined_at: u64,
 }
 
 /// A top-level variable that an earlier input left.
@@ -107,6 +109,7 @@ impl Program {
             types: FxHashMap::default(),
             first_params: FxHashMap::default(),
             top_level_names: FxHashSet::default(),
+            redefined_at: 0,
         }
     }
 
@@ -188,7 +191,15 @@ impl Program {
         self.take_errors()?;
         let script =
             script.ok_or_else(|| vec![Diagnostic::refusal(start, "this input uses an item that has errors")])?;
+        if redefines {
+            self.redefined_at = first_new;
+        }
         Ok(Script { tests, checked, has_items, ..script })
+    }
+
+    /// Whether nothing has been redefined since `body` was checked.
+    pub fn is_current(&self, body: &Body) -> bool {
+        body.serial > self.redefined_at
     }
 
     /// The value of the constant expression that is all of `file`.

@@ -109,6 +109,11 @@ impl Program {
         &self.modules[id.0 as usize]
     }
 
+    /// Makes the imports of a module's next inputs relative to `folder`.
+    pub fn set_folder(&mut self, id: ModuleId, folder: &Path) {
+        self.module_mut(id).folder = folder.to_owned();
+    }
+
     pub(super) fn module_mut(&mut self, id: ModuleId) -> &mut Module {
         &mut self.modules[id.0 as usize]
     }
@@ -202,7 +207,7 @@ impl Program {
         places.into_iter().flat_map(|(near, id)| defs(id).map(move |def| (near, def.clone()))).collect()
     }
 
-    pub(super) fn aliased(&self, module: ModuleId, alias: &str) -> Option<ModuleId> {
+    pub fn aliased(&self, module: ModuleId, alias: &str) -> Option<ModuleId> {
         self.module(module).imports.iter().rev().find(|(name, _)| name.as_deref() == Some(alias)).map(|(_, id)| *id)
     }
 

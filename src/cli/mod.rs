@@ -1,11 +1,13 @@
 //! The `gk` command. It uses only the public API.
 
 mod repl;
+mod script_help;
+mod terminal;
 mod tests;
 
-use clap::{Parser, Subcommand, ValueEnum};
-use gk::{Engine, Error, ErrorKind, Target};
-use std::io::{self, IsTerminal, Write};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use gk::{Builder, Engine, Error, ErrorKind, Target};
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -32,7 +34,7 @@ struct Options {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a script
+    /// Run a script; `gk run FILE --help` lists its `param`s
     Run {
         file: PathBuf,
         /// Values for its `param`s
@@ -56,10 +58,20 @@ enum Command {
         #[arg(long, default_value = "ir")]
         to: Form,
     },
+    /// Show a kernel's geometry, the checks that remain in it and why, and what it needs of a GPU
+    Explain {
+        file: PathBuf,
+        kernel: String,
+        /// Values for its `const` parameters, their extents and its generics
+        #[arg(value_name = "NAME=VALUE", value_parser = pair)]
+        values: Vec<(String, String)>,
+    },
     /// List the devices, and say why any is not usable
     Devices,
     /// Show a data file's shape, and the `struct` that loads it
     Describe { data: PathBuf },
+    /// Print a script that teaches a shell to complete gk's arguments
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -106,17 +118,24 @@ fn say(text: impl std::fmt::Display) -> Result<(), Failed> {
     })
 }
 
+fn builder(device: Option<&str>) -> Builder {
+    let builder = Engine::builder().color(terminal::takes_color(io::stderr()));
+    device.into_iter().fold(builder, Builder::device).on_warning(|warning| complain(format_args!("warning: {warning}")))
+}
+
+fn build(builder: Builder) -> Result<Engine, Error> {
+    builder.build().inspect(|engine| gk::unstable::watch_loads(engine, terminal::show_progress))
+}
+
 fn engine(device: Option<&str>) -> Result<Engine, Error> {
-    let color = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let builder = Engine::builder().color(color).on_warning(|warning| complain(format_args!("warning: {warning}")));
-    device.into_iter().fold(builder, gk::Builder::device).build()
+    build(builder(device))
 }
 
 fn perform(Options { device, command, file, params }: Options) -> Result<(), Failed> {
     // What runs nothing needs no device, whichever is named.
     let (runner, checker) = (|| engine(device.as_deref()), || engine(Some("auto")));
     match command.or(file.map(|file| Command::Run { file, params })) {
-        None => repl::run(&runner()?),
+        None => repl::run(builder(device.as_deref())),
         Some(Command::Run { file, params }) => {
             let script = runner()?.check_file(file)?;
             let outcome = script.run(&borrowed(&params));
@@ -130,6 +149,15 @@ fn perform(Options { device, command, file, params }: Options) -> Result<(), Fai
             let target = [Target::Ir, Target::Cuda, Target::Ptx, Target::Asm][to as usize];
             say(checker()?.check_file(file)?.emit(&kernel, &borrowed(&values), target)?.trim_end())
         }
+        Some(Command::Explain { file, kernel, values }) => {
+            say(gk::unstable::explain(&checker()?.check_file(file)?, &kernel, &borrowed(&values))?)
+        }
+        Some(Command::Completions { shell }) => {
+            // The generator would panic at a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Options::command(), "gk", &mut script);
+            say(String::from_utf8_lossy(&script).trim_end())
+        }
         Some(Command::Devices) => gk::devices().iter().try_for_each(|device| {
             say(format_args!("{:8}{}{}", device.name, if device.usable { "" } else { "not usable: " }, device.details))
         }),
@@ -137,6 +165,16 @@ fn perform(Options { device, command, file, params }: Options) -> Result<(), Fai
     }
 }
 
+fn start() -> Result<(), Failed> {
+    match Options::try_parse() {
+        Ok(options) => perform(options),
+        Err(error) => match script_help::script_asked_about() {
+            Some(file) => script_help::show(&file, &engine(Some("auto"))?.check_file(&file)?),
+            None => error.exit(),
+        },
+    }
+}
+
 pub fn main() -> ExitCode {
-    perform(Options::parse()).map_or_else(|Failed(status)| status.into(), |()| ExitCode::SUCCESS)
+    start().map_or_else(|Failed(status)| status.into(), |()| ExitCode::SUCCESS)
 }

@@ -1,12 +1,12 @@
 //! A kernel's code as text.
 
-use super::{Error, Script};
+use super::{Engine, Error, Script};
 use crate::check::tree::{Body, ExtentRule, Kind};
 use crate::check::{ConstArg, Instance};
 use crate::device::{cpu, cuda};
-use crate::diagnostic::{Diagnostic, ErrorKind, Result, counted};
-use crate::ir::{Facts, Plan};
-use crate::lower;
+use crate::diagnostic::{Diagnostic, ErrorKind, Result, counted, with_stack};
+use crate::ir::{Facts, Kernel, Plan};
+use crate::lower::{self, Operand};
 use crate::types::{Scalar, Type};
 use std::sync::Arc;
 
@@ -90,6 +90,11 @@ impl Script {
     /// The code of a kernel for contiguous, aligned views. `values` gives each of its `const` parameters, each extent
     /// of its `const` views and each of its generics. No GPU is needed.
     pub fn emit(&self, kernel: &str, values: &[(&str, &str)], target: Target) -> Result<String, Error> {
+        let variant = self.typical_variant(kernel, values)?;
+        variant.code(&self.engine, target).map_err(|error| self.engine.error(error.with_kind(ErrorKind::Refused)))
+    }
+
+    pub(super) fn typical_variant(&self, kernel: &str, values: &[(&str, &str)]) -> Result<Variant, Error> {
         let refuse = |error: Diagnostic| self.engine.error(error.with_kind(ErrorKind::Refused));
         let mut given = Given { script: self, unused: values.iter().map(|(name, _)| *name).collect(), values };
         let template = self.kernel(kernel, &mut given)?;
@@ -109,7 +114,7 @@ impl Script {
                 .engine
                 .refusal(format!("`{kernel}` has no `const` parameter, extent or generic named `{name}`")));
         }
-        self.code(&body, &consts, target).map_err(refuse)
+        Ok(Variant { operands: lower::typical(&body, &consts).map_err(refuse)?, body, launch: None })
     }
 
     fn kernel(&self, name: &str, given: &mut Given) -> Result<Arc<Instance>, Error> {
@@ -126,13 +131,30 @@ impl Script {
         let mut program = self.engine.0.program.lock();
         program.checked(&def, generics).map_err(|errors| Error::new(&errors, &program.sources, self.engine.0.color))
     }
+}
 
-    fn code(&self, body: &Arc<Body>, consts: &[ConstArg], target: Target) -> Result<String> {
-        let specialise =
-            &mut |template: &Arc<Instance>, consts| self.engine.0.program.lock().specialised(template, consts);
-        let context = lower::Context { approximate: matches!(target, Target::Cuda | Target::Ptx), specialise };
-        let raw = lower::kernel(body, &lower::typical(body, consts)?, context)?;
-        let optimised = Plan::new(&raw, &Facts::typical(&raw))?.optimised(u64::MAX);
+/// A kernel, and what it is compiled for.
+pub(super) struct Variant {
+    pub body: Arc<Body>,
+    pub operands: Vec<Operand>,
+    /// The facts of a real launch, and which preconditions held.
+    pub launch: Option<(Facts, u64)>,
+}
+
+impl Variant {
+    /// The raw kernel, its plan, and the optimised kernel.
+    pub fn forms(&self, engine: &Engine, for_gpu: bool) -> Result<(Kernel, Plan, Kernel)> {
+        let specialise = &mut |template: &Arc<Instance>, consts| engine.0.program.lock().specialised(template, consts);
+        let context = lower::Context { approximate: for_gpu, specialise };
+        let raw = with_stack(|| lower::kernel(&self.body, &self.operands, context))?;
+        let (facts, holding) = self.launch.clone().unwrap_or_else(|| (Facts::typical(&raw), u64::MAX));
+        let plan = Plan::new(&raw, &facts)?;
+        let optimised = plan.optimised(holding);
+        Ok((raw, plan, optimised))
+    }
+
+    pub fn code(&self, engine: &Engine, target: Target) -> Result<String> {
+        let (_, _, optimised) = self.forms(engine, matches!(target, Target::Cuda | Target::Ptx))?;
         match target {
             Target::Ir => Ok(optimised.to_string()),
             Target::Cuda => cuda::source(&optimised),

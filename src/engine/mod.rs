@@ -6,6 +6,9 @@ mod error;
 mod inputs;
 mod script;
 mod survey;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod unstable;
 
 pub use crate::diagnostic::ErrorKind;
 pub use builder::Builder;

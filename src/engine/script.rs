@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub struct Script {
     pub(super) engine: Engine,
     pub(super) module: ModuleId,
-    checked: check::Script,
+    pub(super) checked: check::Script,
 }
 
 /// One `test` block of a [`Script`].

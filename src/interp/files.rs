@@ -8,6 +8,10 @@ use crate::runtime::{Array, Filling, Layout, Session};
 use crate::types::Type;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+/// A load shows its progress once it has taken this long.
+const SLOW_LOAD: Duration = Duration::from_secs(1);
 
 struct NewArray<'s, 'r> {
     session: &'s mut Session<'r>,
@@ -36,10 +40,17 @@ impl<'r> Machine<'r> {
 
     pub(super) fn load(&mut self, path: &str, name: Option<&str>, ty: &Type) -> Result<Array> {
         let session = self.session_with_files(path)?;
-        let cancel = &session.runtime.settings.cancel;
+        let (cancel, watcher) = (&session.runtime.settings.cancel, session.runtime.load_watcher.get());
         let request = Request { path: Path::new(path), name, element: ty.element(), rank: ty.rank().unwrap_or(1) };
         let mut new = NewArray { session, element_size: ty.element().size(), filling: None };
-        match (formats::load(&request, &mut new, &mut |_, _| !cancel.load(Relaxed)), new.filling) {
+        let (start, mut watching) = (Instant::now(), None);
+        let outcome = formats::load(&request, &mut new, &mut |done, total| {
+            watching = watcher.filter(|_| start.elapsed() >= SLOW_LOAD);
+            watching.inspect(|watch| watch(path, Some(done as f64 / total.max(1) as f64)));
+            !cancel.load(Relaxed)
+        });
+        watching.inspect(|watch| watch(path, None));
+        match (outcome, new.filling) {
             (Ok(()), Some(filling)) => filling.finish(session),
             (Err(_), _) if cancel.load(Relaxed) => Err(Diagnostic::cancelled()),
             (Err(error), _) => Err(Diagnostic::fault(error.0)),

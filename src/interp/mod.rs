@@ -10,6 +10,7 @@ mod elementwise;
 mod expressions;
 mod files;
 mod fusion;
+mod inspection;
 mod launch;
 mod natives;
 mod places;

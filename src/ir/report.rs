@@ -1,5 +1,6 @@
 //! What a kernel's faults and prints say. A device reports a site and some scalars, and the host words them.
 
+use crate::check::tree::Body;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::types::format::{Align, Template};
 use crate::types::{Type, render_plain};
@@ -27,6 +28,8 @@ pub struct Site {
 pub struct Sites {
     /// The kernel's name.
     pub name: Arc<str>,
+    /// What it was lowered from: a kernel, or the host code around a fused expression.
+    pub source: Option<Arc<Body>>,
     /// The names of its indices. A fault reports their values after its message's own.
     pub indices: Vec<Arc<str>>,
     /// How many of the indices, at the end, number a thread in its block.

@@ -117,7 +117,7 @@ impl<'a> Lowering<'a> {
             context,
             frame: Frame::new(body, body.fast, body.span),
             callers: Vec::new(),
-            sites: Sites { name: body.name.clone(), ..Sites::default() },
+            sites: Sites { name: body.name.clone(), source: Some(body.clone()), ..Sites::default() },
             space: Space::default(),
             inputs: 0,
             buffers: 0,

@@ -22,6 +22,7 @@ pub use devices::{Device, DeviceName, Stream};
 pub use layout::Layout;
 pub use session::Session;
 pub use transfer::Filling;
+pub use variants::Launched;
 
 use crate::diagnostic::Result;
 use parking_lot::Mutex;
@@ -31,6 +32,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 pub type Printer = Box<dyn Fn(&str) -> Result<()> + Send + Sync>;
+
+/// Takes a file's path, and the fraction of it that is loaded or `None` once the load has ended.
+pub type LoadWatcher = Box<dyn Fn(&str, Option<f64>) + Send + Sync>;
 
 pub struct Settings {
     pub device: DeviceName,
@@ -49,6 +53,8 @@ pub struct Settings {
 
 pub struct Runtime {
     pub settings: Settings,
+    /// It hears only of slow loads.
+    pub load_watcher: OnceLock<LoadWatcher>,
     /// Those that have been opened.
     devices: Mutex<Vec<(DeviceName, Arc<Device>)>>,
     automatic: OnceLock<DeviceName>,
@@ -62,9 +68,9 @@ pub struct Runtime {
 
 impl Runtime {
     pub fn new(settings: Settings) -> Runtime {
-        let (devices, automatic, variants, compiles, launches) = Default::default();
+        let (load_watcher, devices, automatic, variants, compiles, launches) = Default::default();
         let (budget, random) = (Arc::new(Budget::new(settings.memory_limit)), Mutex::new([settings.seed, 0]));
-        Runtime { settings, devices, automatic, budget, variants, compiles, launches, random }
+        Runtime { settings, load_watcher, devices, automatic, budget, variants, compiles, launches, random }
     }
 
     /// The fields of the library's `Stats`, in order.

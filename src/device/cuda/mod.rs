@@ -87,6 +87,20 @@ pub fn cubin(source: &str) -> Result<Vec<u8>> {
     nvrtc::compile(source, nvrtc::Target::Cubin(TYPICAL_ARCHITECTURE))
 }
 
+/// The registers and spills of CUDA C on a typical GPU, as topics and findings.
+pub fn resources(source: &str) -> Result<Vec<(&'static str, String)>> {
+    let log = nvrtc::resource_log(source, TYPICAL_ARCHITECTURE)?;
+    let number_before = |words: &str| {
+        let numbers = log.match_indices(words).filter_map(|(at, _)| log[..at].split_whitespace().next_back());
+        numbers.filter_map(|word| word.parse::<usize>().ok()).max().map_or("?".into(), |most| most.to_string())
+    };
+    let (spilled, local) = (number_before("bytes spill stores"), number_before("bytes stack frame"));
+    Ok(vec![
+        ("registers", format!("{} a thread, on sm_{TYPICAL_ARCHITECTURE}", number_before("registers"))),
+        ("spills", format!("{spilled} bytes, and {local} bytes of local memory a thread")),
+    ])
+}
+
 pub struct Cuda {
     name: String,
     ordinal: usize,

@@ -124,21 +124,29 @@ pub fn identity(target: Target) -> Result<String> {
 }
 
 pub fn compile(source: &str, target: Target) -> Result<Vec<u8>> {
+    compile_with(source, target, &target.options()).map(|(code, _)| code)
+}
+
+/// What the assembler says of the registers and memory that `source` needs.
+pub fn resource_log(source: &str, architecture: i32) -> Result<String> {
+    let target = Target::Cubin(architecture);
+    let options = [target.options(), vec!["--ptxas-options=-v".into()]].concat();
+    compile_with(source, target, &options).map(|(_, log)| log)
+}
+
+/// The code, and the log.
+fn compile_with(source: &str, target: Target, options: &[String]) -> Result<(Vec<u8>, String)> {
     require()?;
     let source = CString::new(source).unwrap_or_default();
     let program = result::create_program(&source, None).map_err(failure)?;
     // SAFETY: the program is live until the last call, and the buffer has the size that NVRTC has just given.
     unsafe {
-        let compiled = match (result::compile_program(program, &target.options()), target) {
-            (Err(error), _) => {
-                let log: Vec<u8> = result::get_program_log(program)
-                    .unwrap_or_default()
-                    .into_iter()
-                    .map(|c| c as u8)
-                    .take_while(|c| *c != 0)
-                    .collect();
-                Err(failure(error).note(String::from_utf8_lossy(&log)))
-            }
+        let outcome = result::compile_program(program, options);
+        let log = result::get_program_log(program).unwrap_or_default();
+        let log: Vec<u8> = log.into_iter().map(|c| c as u8).take_while(|c| *c != 0).collect();
+        let log = String::from_utf8_lossy(&log).into_owned();
+        let compiled = match (outcome, target) {
+            (Err(error), _) => Err(failure(error).note(log.clone())),
             (Ok(()), Target::Ptx(_)) => {
                 result::get_ptx(program).map(|text| text.into_iter().map(|c| c as u8).collect()).map_err(failure)
             }
@@ -153,6 +161,6 @@ pub fn compile(source: &str, target: Target) -> Result<Vec<u8>> {
             }
         };
         let _ = result::destroy_program(program);
-        compiled
+        compiled.map(|code| (code, log))
     }
 }

@@ -1,0 +1,27 @@
+//! `gk run FILE --help`.
+
+use super::{Failed, Options, say};
+use clap::{Arg, ArgAction, CommandFactory};
+use gk::Script;
+use gk::unstable::{Parameter, parameters};
+use std::path::{Path, PathBuf};
+
+/// The script that the command line would run, were it not asking for help.
+pub fn script_asked_about() -> Option<PathBuf> {
+    let help = Arg::new("help").short('h').long("help").global(true).action(ArgAction::SetTrue);
+    let matches = Options::command().disable_help_flag(true).arg(help).try_get_matches().ok()?;
+    matches.subcommand_matches("run").unwrap_or(&matches).get_one::<PathBuf>("file").cloned()
+}
+
+pub fn show(file: &Path, script: &Script) -> Result<(), Failed> {
+    let all = parameters(script);
+    if all.is_empty() {
+        return say(format_args!("Usage: gk run {}\n\nThis script has no parameters.", file.display()));
+    }
+    say(format_args!("Usage: gk run {} [NAME=VALUE]...\n\nParameters:", file.display()))?;
+    for Parameter { name, ty, default, doc } in all {
+        say(format_args!("  {name}: {ty} = {default}"))?;
+        doc.lines().try_for_each(|line| say(format_args!("      {line}")))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,153 @@
+//! The checks that remain in an optimised kernel, and why each does.
+
+use crate::diagnostic::{Sources, Span, with_stack};
+use crate::ir::{Kernel, Op, SiteId, Stmt, Value, Var, each_statement};
+use crate::types::format::Piece;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeMap;
+
+const LONGEST_QUOTE: usize = 48;
+
+/// In the order that explains most first.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Reason {
+    Loaded(String),
+    OtherThread,
+    Carried,
+    Float,
+    FailedPrecondition,
+    Unproved,
+    Fallback,
+}
+
+impl Reason {
+    fn text(&self) -> String {
+        match self {
+            Reason::Loaded(memory) => return format!("it depends on a value loaded from `{memory}`"),
+            Reason::OtherThread => "it depends on a value from another thread",
+            Reason::Carried => "it depends on a variable that a loop changes",
+            Reason::Float => "it depends on a float",
+            Reason::FailedPrecondition => "the host's test before the launch could not rule it out for these arguments",
+            Reason::Unproved => "no proof was found from the ranges, extents and conditions around it",
+            Reason::Fallback => "only in the loop's fallback copy; one test before the loop picks a copy without it",
+        }
+        .into()
+    }
+}
+
+/// A check in the source: its place and what it guards against.
+pub type Check = (Span, String);
+
+fn check_of(kernel: &Kernel, site: SiteId) -> Option<Check> {
+    let site = kernel.sites.sites.get(site.0 as usize)?;
+    let pieces = site.template.0.iter().map(|piece| if let Piece::Text(text) = piece { text } else { "…" });
+    let message: String = pieces.collect();
+    Some((site.span, if message.starts_with("index … is out") { "index".into() } else { message }))
+}
+
+fn checks_in(kernel: &Kernel, list: &[Stmt]) -> FxHashSet<Check> {
+    let mut found = FxHashSet::default();
+    each_statement(list, &mut |statement| {
+        if let Stmt::Fault(report) = statement {
+            found.extend(check_of(kernel, report.site));
+        }
+    });
+    found
+}
+
+pub fn all_checks(kernel: &Kernel) -> FxHashSet<Check> {
+    checks_in(kernel, &kernel.body)
+}
+
+struct Finder<'k> {
+    kernel: &'k Kernel,
+    definitions: FxHashMap<Value, &'k Stmt>,
+    assigned: FxHashMap<Var, Vec<Value>>,
+    changed_by_loops: FxHashSet<Var>,
+    /// The checks that stay even if every precondition holds.
+    unavoidable: &'k FxHashSet<Check>,
+    found: BTreeMap<Check, Reason>,
+}
+
+impl<'k> Finder<'k> {
+    fn note_definitions(&mut self, list: &'k [Stmt], in_loop: bool) {
+        for statement in list {
+            self.definitions.extend(statement.result().map(|value| (value, statement)));
+            if let Stmt::Set(var, value) = statement {
+                self.assigned.entry(*var).or_default().push(*value);
+                self.changed_by_loops.extend(in_loop.then_some(*var));
+            }
+            for inner in statement.lists() {
+                with_stack(|| self.note_definitions(inner, in_loop || statement.is_loop()));
+            }
+        }
+    }
+
+    /// The most telling of the things that `test` is computed from.
+    fn reason(&self, test: Value) -> Reason {
+        let (graph, mut best) = (&self.kernel.graph, Reason::Unproved);
+        let (mut pending, mut seen) = (vec![test], FxHashSet::default());
+        while let Some(value) = pending.pop() {
+            if !seen.insert(value) {
+                continue;
+            }
+            pending.extend(graph.op(value).operands());
+            best = best.min(match self.definitions.get(&value) {
+                Some(Stmt::Load(_, at) | Stmt::Atomic { at, .. }) => {
+                    Reason::Loaded(self.kernel.memory(at.memory).name.to_string())
+                }
+                Some(Stmt::Shuffle { .. } | Stmt::Ballot { .. }) => Reason::OtherThread,
+                Some(Stmt::Get(_, var)) => {
+                    pending.extend(self.assigned.get(var).into_iter().flatten());
+                    if self.changed_by_loops.contains(var) { Reason::Carried } else { Reason::Unproved }
+                }
+                Some(Stmt::For(counted)) => {
+                    pending.extend([counted.start, counted.end]);
+                    Reason::Unproved
+                }
+                _ if graph.ty(value).is_float() && !matches!(graph.op(value), Op::Constant(_)) => Reason::Float,
+                _ => Reason::Unproved,
+            });
+        }
+        best
+    }
+
+    /// `guard` is the test of the nearest `If`. In a fallback loop, `in_fast_copy` holds the checks of its twin.
+    fn walk(&mut self, list: &[Stmt], guard: Option<Value>, in_fast_copy: Option<&FxHashSet<Check>>) {
+        for statement in list {
+            match statement {
+                Stmt::Fault(report) => {
+                    let Some(check) = check_of(self.kernel, report.site) else { continue };
+                    let reason = match in_fast_copy {
+                        Some(kept) if !kept.contains(&check) => Reason::Fallback,
+                        _ if !self.unavoidable.contains(&check) => Reason::FailedPrecondition,
+                        _ => guard.map_or(Reason::Unproved, |test| self.reason(test)),
+                    };
+                    let known = self.found.entry(check).or_insert(Reason::Fallback);
+                    *known = reason.min(known.clone());
+                }
+                Stmt::If { test, then, otherwise, span } => with_stack(|| {
+                    let is_versioned = otherwise.iter().any(|own| matches!(own, Stmt::For(it) if it.span == *span));
+                    let twin = is_versioned.then(|| checks_in(self.kernel, then));
+                    self.walk(then, Some(*test), in_fast_copy);
+                    self.walk(otherwise, Some(*test), twin.as_ref().or(in_fast_copy));
+                }),
+                _ => statement.lists().for_each(|inner| with_stack(|| self.walk(inner, guard, in_fast_copy))),
+            }
+        }
+    }
+}
+
+/// A line for each check in `optimised`, in the order of the source.
+pub fn remaining(optimised: &Kernel, unavoidable: &FxHashSet<Check>, sources: &Sources) -> Vec<String> {
+    let (definitions, assigned, changed_by_loops, found) = Default::default();
+    let mut finder = Finder { kernel: optimised, definitions, assigned, changed_by_loops, unavoidable, found };
+    finder.note_definitions(&optimised.body, false);
+    finder.walk(&optimised.body, None, None);
+    let line = |((span, what), reason): (Check, Reason)| {
+        let place = sources.locate(span).map(|(file, line, column)| format!("{file}:{line}:{column} "));
+        let quote: String = sources.text(span).lines().next().unwrap_or("").chars().take(LONGEST_QUOTE).collect();
+        format!("{}`{quote}` ({what}): {}", place.unwrap_or_default(), reason.text())
+    };
+    finder.found.into_iter().map(line).collect()
+}

@@ -1,0 +1,169 @@
+//! What the compiler has made of a kernel, for a person who is tuning it.
+
+use super::{Workspace, checks};
+use crate::check::tree::{Body, Param};
+use crate::codegen;
+use crate::device::{Device, DeviceKind, cpu, cuda};
+use crate::diagnostic::{Diagnostic, ErrorKind, Result, counted};
+use crate::engine::emit::Variant;
+use crate::engine::{Engine, Error, Script, Target};
+use crate::ir::{Kernel, Op, Plan, Stmt, each_statement};
+use crate::lower::Operand;
+use crate::runtime::Launched;
+use crate::types::{Scalar, render_plain};
+
+const LONGEST_VALUE: usize = 40;
+
+type Findings = Vec<(&'static str, String)>;
+
+/// The variant that a person means by a kernel's name.
+struct Subject<'s> {
+    engine: &'s Engine,
+    variant: Variant,
+    /// The launch that `variant` is from.
+    launched: Option<Launched>,
+    variants: usize,
+}
+
+/// That of the latest launch, unless there has been none or `values` are given.
+fn subject<'s>(script: &'s Script, kernel: &str, values: &[(&str, &str)]) -> Result<Subject<'s>, Error> {
+    let engine = &script.engine;
+    let defs = engine.0.program.lock().lookup(script.module, kernel);
+    let def = defs.iter().map(|(_, def)| def).find(|def| def.is_kernel());
+    let launched = def.and_then(|def| engine.0.runtime.launched(def.item.span));
+    let variants = launched.as_ref().map_or(0, |launched| launched.variants);
+    // Once an item has been redefined, a launch from before may have run other code than the name means now.
+    let is_current = |launched: &Launched| engine.0.program.lock().is_current(&launched.body);
+    let launched = launched.filter(|launched| values.is_empty() && is_current(launched));
+    let variant = match &launched {
+        Some(Launched { body, operands, form, .. }) => {
+            let launch = form.as_ref().map(|(facts, holding, _)| (facts.clone(), *holding));
+            Variant { body: body.clone(), operands: operands.clone(), launch }
+        }
+        None => script.typical_variant(kernel, values)?,
+    };
+    Ok(Subject { engine, variant, launched, variants })
+}
+
+fn const_values(body: &Body, operands: &[Operand]) -> Vec<String> {
+    let value = |(param, operand): (&Param, &Operand)| {
+        let (local, mut text) = (body.local(param.local), String::new());
+        match (operand, &local.ty) {
+            (Operand::Constant(bytes), ty) => {
+                render_plain(if ty.is_plain() { ty } else { ty.element() }, bytes, &Default::default(), &mut text)
+            }
+            (Operand::ConstantView(numbers), _) => text = format!("shape {:?}", &numbers[..numbers.len() / 2]),
+            _ => return None,
+        }
+        let shown = if text.len() > LONGEST_VALUE { "…" } else { &text };
+        Some(format!("{} = {shown}", local.name))
+    };
+    body.header.params.iter().zip(operands).filter_map(value).collect()
+}
+
+fn shared_memory(kernel: &Kernel) -> (&'static str, String) {
+    let layout = kernel.shared_layout();
+    let more = if layout.sized.is_empty() { "" } else { ", and what the launch asks for" };
+    ("shared memory", format!("{} bytes a block{more}", layout.fixed_bytes))
+}
+
+fn f64_arithmetic(kernel: &Kernel) -> (&'static str, String) {
+    let (graph, mut count) = (&kernel.graph, 0);
+    each_statement(&kernel.body, &mut |statement| {
+        let Stmt::Let(value) = *statement else { return };
+        let computes = !matches!(graph.op(value), Op::Select(..) | Op::Bitcast(_) | Op::Constant(_));
+        count += usize::from(computes && [graph.ty(value), graph.operand_type(value)].contains(&Scalar::F64));
+    });
+    let advice = "most GPUs outside data centres run these 32 to 64 times slower than f32";
+    ("f64 arithmetic", if count == 0 { "none".into() } else { format!("{}; {advice}", counted(count, "operation")) })
+}
+
+fn section(title: &str, findings: Findings) -> String {
+    let row = |(topic, finding): (&str, String)| format!("\n  {topic:21}{finding}");
+    std::iter::once(title.to_owned()).chain(findings.into_iter().map(row)).collect()
+}
+
+impl Subject<'_> {
+    fn heading(&self) -> String {
+        let Variant { body, operands, launch } = &self.variant;
+        let values = const_values(body, operands);
+        let values = if values.is_empty() { String::new() } else { format!(" with {}", values.join(", ")) };
+        let views = if launch.is_some() { "as last launched" } else { "for contiguous, aligned views" };
+        let variants = match self.variants {
+            0 => "none compiled yet".into(),
+            count => format!("{count} compiled"),
+        };
+        section(&format!("kernel {}{values}, {views}", body.name), vec![("variants", variants)])
+    }
+
+    fn checks(&self, raw: &Kernel, plan: &Plan, optimised: &Kernel) -> String {
+        let unavoidable = checks::all_checks(&plan.optimised(u64::MAX));
+        let lines = checks::remaining(optimised, &unavoidable, &self.engine.0.program.lock().sources);
+        let mut text = format!("checks: {} of {} left in the kernel", lines.len(), checks::all_checks(raw).len());
+        if plan.preconditions() > 0 {
+            text += &format!("; the host tests {} at each launch", counted(plan.preconditions(), "condition"));
+        }
+        lines.iter().fold(text, |text, line| text + "\n  " + line)
+    }
+
+    fn on_cpu(&self, optimised: &Kernel) -> Result<Findings> {
+        let device = cpu::Cpu::new()?;
+        let threads = counted(device.threads(), "thread");
+        let geometry = match optimised.space.threads {
+            Some((_, count)) => format!("blocks of {count}, dealt out to {threads}"),
+            None => format!("runs of the last axis, dealt out to {threads}"),
+        };
+        let findings = device.compile(optimised)?.describe().into_iter().filter(|(topic, _)| *topic != "checks");
+        Ok(std::iter::once(("geometry", geometry)).chain(findings).collect())
+    }
+
+    fn on_gpu(&self) -> Result<Findings> {
+        let (_, _, optimised) = self.variant.forms(self.engine, true)?;
+        let mut findings = match &self.launched {
+            Some(Launched { device: DeviceKind::Cuda, form: Some((.., code)), .. }) => code.describe(),
+            _ => {
+                let program = codegen::cuda::generate(&optimised)?;
+                let unknown = |error: Diagnostic| vec![("registers", format!("not known: {}", error.message))];
+                let resources = cuda::resources(&program.source).unwrap_or_else(unknown);
+                [program.findings, resources, vec![shared_memory(&optimised)]].concat()
+            }
+        };
+        findings.push(f64_arithmetic(&optimised));
+        Ok(findings)
+    }
+
+    fn explanation(&self) -> Result<String> {
+        let (raw, plan, optimised) = self.variant.forms(self.engine, false)?;
+        let failure = |error: Diagnostic| vec![("cannot compile", error.message.clone())];
+        let cpu = section("on a CPU", self.on_cpu(&optimised).unwrap_or_else(failure));
+        let gpu = section("on a GPU", self.on_gpu().unwrap_or_else(failure));
+        Ok([self.heading(), self.checks(&raw, &plan, &optimised), cpu, gpu].join("\n"))
+    }
+}
+
+/// A kernel's geometry, remaining checks and resources on each kind of device. No GPU is needed.
+pub fn explain(script: &Script, kernel: &str, values: &[(&str, &str)]) -> Result<String, Error> {
+    let explanation = subject(script, kernel, values)?.explanation();
+    explanation.map_err(|error| script.engine.error(error.with_kind(ErrorKind::Refused)))
+}
+
+impl Workspace {
+    /// A script that has the workspace's items, and no statements.
+    fn items(&self) -> Result<Script, Error> {
+        let mut program = self.engine.0.program.lock();
+        let (file, _) = program.sources.add("<input>", "");
+        let (checked, _) = self.engine.admit(&mut program, self.module, file, &|_| None)?;
+        program.sources.remove(file);
+        Ok(Script { engine: self.engine.clone(), module: self.module, checked })
+    }
+
+    pub fn explain(&self, kernel: &str, values: &[(&str, &str)]) -> Result<String, Error> {
+        explain(&self.items()?, kernel, values)
+    }
+
+    /// A kernel's code: as last launched, or else for `values`.
+    pub fn code(&self, kernel: &str, values: &[(&str, &str)], target: Target) -> Result<String, Error> {
+        let code = subject(&self.items()?, kernel, values)?.variant.code(&self.engine, target);
+        code.map_err(|error| self.engine.error(error.with_kind(ErrorKind::Refused)))
+    }
+}

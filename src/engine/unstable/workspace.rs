@@ -1,0 +1,175 @@
+//! The REPL's items and variables, and the inputs that made them.
+
+use super::replay::Accepted;
+use crate::check::tree::LocalId;
+use crate::check::{self, Global, ModuleId};
+use crate::diagnostic::{ErrorKind, Result};
+use crate::engine::script::read_source;
+use crate::engine::{Engine, Error};
+use crate::interp::{Machine, Value};
+use crate::runtime::{Device, DeviceName};
+use crate::types::Type;
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+pub struct Workspace {
+    pub(super) engine: Engine,
+    pub(super) module: ModuleId,
+    pub(super) variables: BTreeMap<Arc<str>, (Global, Value)>,
+    pub(super) accepted: Vec<Accepted>,
+    /// Where inputs run, if not on the engine's own device.
+    device: Option<Arc<Device>>,
+}
+
+/// The value of an input's last expression.
+pub struct Answer {
+    /// As `print` shows it.
+    pub text: String,
+    /// Its type, and of an array its shape and device.
+    pub description: String,
+}
+
+/// A checked input, and a machine to run it on.
+pub(super) struct Trial<'w> {
+    pub machine: Machine<'w>,
+    pub script: &'w check::Script,
+    given: Vec<(LocalId, Value)>,
+}
+
+impl<'w> Trial<'w> {
+    pub fn ty(&self) -> &'w Type {
+        &self.script.body[self.script.body.root].ty
+    }
+
+    pub fn run(&mut self) -> Result<Value> {
+        self.machine.run(&self.script.body, self.given.clone())
+    }
+
+    /// The result gives the variables back the values that they have now.
+    pub fn undoer(&self) -> impl FnOnce() + use<> {
+        let undoers: Vec<_> = self.given.iter().filter_map(|(_, value)| value.undoer()).collect();
+        move || undoers.into_iter().for_each(|undo| undo())
+    }
+
+    fn variables(&self) -> Vec<(Arc<str>, (Global, Value))> {
+        let variable = |id: &LocalId| {
+            let local = self.script.body.local(*id);
+            (local.name.clone(), (Global { ty: local.ty.clone(), mutable: local.mutable }, self.machine.variable(*id)))
+        };
+        self.script.imported.iter().chain(&self.script.declared).map(variable).collect()
+    }
+}
+
+/// Whether an input that succeeds changes the items and variables.
+#[derive(Clone, Copy, PartialEq)]
+enum Effects {
+    Kept,
+    Undone,
+}
+
+pub(super) fn describe(value: &Value, ty: &Type) -> String {
+    match value {
+        Value::Array(array) => format!("{ty}, shape {:?}, on {}", array.layout().extents(), array.device().name()),
+        _ => value.shape().map_or_else(|| ty.to_string(), |shape| format!("{ty}, shape {shape:?}")),
+    }
+}
+
+impl Workspace {
+    pub fn new(engine: &Engine) -> Workspace {
+        let module = engine.0.program.lock().new_module(Path::new(""));
+        Workspace { engine: engine.clone(), module, variables: BTreeMap::new(), accepted: Vec::new(), device: None }
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// Forgets every item, variable and input, frees their memory, and starts the random numbers again.
+    pub fn reset(&mut self) {
+        *self = Workspace { device: self.device.take(), ..Workspace::new(&self.engine) };
+        let runtime = &self.engine.0.runtime;
+        runtime.set_cache(true);
+        runtime.empty_cache();
+        runtime.seed(runtime.settings.seed);
+    }
+
+    /// The name of the device that inputs run on.
+    pub fn device(&self) -> Result<String, Error> {
+        let runtime = &self.engine.0.runtime;
+        let device = self.device.clone().map_or_else(|| runtime.device(runtime.settings.device), Ok);
+        device.map(|device| device.name().to_owned()).map_err(|error| self.engine.error(error))
+    }
+
+    /// Runs later inputs on another device. Arrays stay where they are.
+    pub fn set_device(&mut self, name: &str) -> Result<(), Error> {
+        let device = DeviceName::parse(name).and_then(|name| self.engine.0.runtime.device(name));
+        self.device = Some(device.map_err(|error| self.engine.error(error.with_kind(ErrorKind::Refused)))?);
+        Ok(())
+    }
+
+    /// Runs an input. After an error, items and variables are as they were.
+    pub fn run(&mut self, source: &str) -> Result<Option<Answer>, Error> {
+        self.accept(Path::new("<input>"), source)
+    }
+
+    /// Runs a file as one input.
+    pub fn load(&mut self, path: &Path) -> Result<Option<Answer>, Error> {
+        let refuse = |why| self.engine.refusal(format!("cannot read {}: {why}", path.display()));
+        let (_, text) = read_source(path).map_err(refuse)?;
+        self.accept(path, &text)
+    }
+
+    fn accept(&mut self, path: &Path, source: &str) -> Result<Option<Answer>, Error> {
+        let (answer, variables) = self.attempt(path, source, Effects::Kept, |trial| {
+            let (value, ty) = (trial.run()?, trial.ty());
+            let text = (!ty.is_unit()).then(|| trial.machine.text_of(&value, ty)).transpose()?;
+            Ok((text.map(|text| Answer { text, description: describe(&value, ty) }), trial.variables()))
+        })?;
+        self.variables.extend(variables);
+        let defs = self.engine.0.program.lock().module(self.module).defs();
+        let input = Accepted::new(path, source, answer.is_some(), defs, self.accepted.last());
+        self.accepted.push(input);
+        Ok(answer)
+    }
+
+    /// Checks `source` and lets `probe` run it, leaving items and variables as they were.
+    pub(super) fn probe<T>(&self, source: &str, probe: impl FnOnce(&mut Trial) -> Result<T>) -> Result<T, Error> {
+        self.attempt(Path::new("<input>"), source, Effects::Undone, probe)
+    }
+
+    fn attempt<T>(
+        &self,
+        path: &Path,
+        source: &str,
+        effects: Effects,
+        run: impl FnOnce(&mut Trial) -> Result<T>,
+    ) -> Result<T, Error> {
+        let mut program = self.engine.0.program.lock();
+        let (file, _) = program.sources.add(&path.display().to_string(), source);
+        program.set_folder(self.module, path.parent().unwrap_or(Path::new("")));
+        let globals = |name: &str| self.variables.get(name).map(|(global, _)| global.clone());
+        let (script, checkpoint) = self.engine.admit(&mut program, self.module, file, &globals)?;
+        drop(program);
+
+        let value_of = |id: &LocalId| Some((*id, self.variables.get(&script.body.local(*id).name)?.1.clone()));
+        let given = script.imported.iter().filter_map(value_of).collect();
+        let mut trial = Trial { machine: self.engine.machine(), script: &script, given };
+        let undo = trial.undoer();
+        let moved = self.device.iter().try_for_each(|device| trial.machine.move_to(device));
+        let outcome = moved.and_then(|()| run(&mut trial)).map_err(|error| self.engine.error(error));
+
+        let is_kept = outcome.is_ok() && effects == Effects::Kept;
+        let mut program = self.engine.0.program.lock();
+        if !is_kept {
+            undo();
+        }
+        if !is_kept && script.has_items {
+            program.restore(checkpoint);
+        }
+        if !is_kept || !script.has_items {
+            program.sources.remove(file);
+        }
+        outcome
+    }
+}
