@@ -53,7 +53,13 @@ pub struct Sources {
 impl Sources {
     pub fn add(&mut self, name: &str, text: &str) -> (FileId, Arc<SourceFile>) {
         self.added = self.added % (FileId::LIBRARY - 1) + 1;
-        let text = text.strip_prefix('\u{feff}').unwrap_or(text).to_owned();
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        // With CR alone for a line end, the first `//` comment would take the whole file.
+        let text = if text.trim_end_matches('\n').contains('\n') {
+            text.to_owned()
+        } else {
+            text.replace("\r\n", "\n").replace('\r', "\n")
+        };
         (FileId(self.added), self.insert(FileId(self.added), name, text.into()))
     }
 

@@ -32,7 +32,6 @@ impl Accepted {
         let newest = |defs: &[Arc<Def>]| defs.last().map_or(0, |def| def.serial);
         let last_serial = previous.map_or(0, |previous| newest(&previous.defs));
         let unchanged = previous.filter(|_| newest(&defs) == last_serial).map(|previous| previous.defs.clone());
-        let source = source.trim_start_matches('\u{feff}');
         // Only a file's first line may start with `#!`.
         let source = source.strip_prefix("#!").map_or(source.into(), |rest| format!("//{rest}"));
         let folder = path.parent().unwrap_or(Path::new("")).to_owned();
@@ -56,6 +55,11 @@ fn names(text: &str) -> Vec<Range<usize>> {
 
 fn range_of(span: Span) -> Range<usize> {
     span.start as usize..span.end as usize
+}
+
+fn is_block_like(expression: &ast::Expr) -> bool {
+    use ast::ExprKind::*;
+    matches!(expression.kind, Block(_) | If(..) | While(..) | Loop(_) | For { .. } | On(..))
 }
 
 /// Where an item starts, with its doc comment.
@@ -162,7 +166,8 @@ impl<'w> Writer<'w> {
                 ast::Stmt::Expr { expr, ended: false } if last == Some(number) => {
                     let at = with_brackets(source, expr.span);
                     let text = self.translate(&source[at.clone()], &input.defs);
-                    (at, if input.has_value { format!("print(\"{{}}\", {text});") } else { text + ";" })
+                    let end = if is_block_like(expr) && at == range_of(expr.span) { "" } else { ";" };
+                    (at, if input.has_value { format!("print(\"{{}}\", {text});") } else { text + end })
                 }
                 _ => continue,
             };

@@ -34,6 +34,8 @@ pub struct Answer {
 pub(super) struct Trial<'w> {
     pub machine: Machine<'w>,
     pub script: &'w check::Script,
+    /// The text that the script's spans count in.
+    text: &'w str,
     given: Vec<(LocalId, Value)>,
 }
 
@@ -121,14 +123,18 @@ impl Workspace {
     }
 
     fn accept(&mut self, path: &Path, source: &str) -> Result<Option<Answer>, Error> {
-        let (answer, variables) = self.attempt(path, source, Effects::Kept, |trial| {
+        let (answer, variables, source) = self.attempt(path, source, Effects::Kept, |trial| {
             let (value, ty) = (trial.run()?, trial.ty());
             let text = (!ty.is_unit()).then(|| trial.machine.text_of(&value, ty)).transpose()?;
-            Ok((text.map(|text| Answer { text, description: describe(&value, ty) }), trial.variables()))
+            Ok((
+                text.map(|text| Answer { text, description: describe(&value, ty) }),
+                trial.variables(),
+                trial.text.to_owned(),
+            ))
         })?;
         self.variables.extend(variables);
         let defs = self.engine.0.program.lock().module(self.module).defs();
-        let input = Accepted::new(path, source, answer.is_some(), defs, self.accepted.last());
+        let input = Accepted::new(path, &source, answer.is_some(), defs, self.accepted.last());
         self.accepted.push(input);
         Ok(answer)
     }
@@ -146,7 +152,7 @@ impl Workspace {
         run: impl FnOnce(&mut Trial) -> Result<T>,
     ) -> Result<T, Error> {
         let mut program = self.engine.0.program.lock();
-        let (file, _) = program.sources.add(&path.display().to_string(), source);
+        let (file, added) = program.sources.add(&path.display().to_string(), source);
         program.set_folder(self.module, path.parent().unwrap_or(Path::new("")));
         let globals = |name: &str| self.variables.get(name).map(|(global, _)| global.clone());
         let (script, checkpoint) = self.engine.admit(&mut program, self.module, file, &globals)?;
@@ -154,7 +160,7 @@ impl Workspace {
 
         let value_of = |id: &LocalId| Some((*id, self.variables.get(&script.body.local(*id).name)?.1.clone()));
         let given = script.imported.iter().filter_map(value_of).collect();
-        let mut trial = Trial { machine: self.engine.machine(), script: &script, given };
+        let mut trial = Trial { machine: self.engine.machine(), script: &script, text: &added.text, given };
         let undo = trial.undoer();
         let moved = self.device.iter().try_for_each(|device| trial.machine.move_to(device));
         let outcome = moved.and_then(|()| run(&mut trial)).map_err(|error| self.engine.error(error));
