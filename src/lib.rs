@@ -11,6 +11,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod check;
+mod cluster;
 mod codegen;
 mod device;
 mod diagnostic;

@@ -85,7 +85,7 @@ impl Case {
         let args = self.directives("args").flat_map(str::split_whitespace);
         command.args(args.map(|arg| arg.replace("{tmp}", &tmp.to_string_lossy())));
         command.current_dir(self.path.parent().unwrap()).stdout(File::create(&out)?).stderr(File::create(&err)?);
-        let status = finish(&mut command)?;
+        let status = finish(support::on_this_machine(&mut command))?;
         let (out, err) = (fs::read_to_string(out)?, fs::read_to_string(err)?);
 
         let expected_status: i32 = self.directives("exit").next().unwrap_or("0").parse()?;
@@ -124,6 +124,7 @@ fn main() {
         for case in cases.iter().filter(|case| case.runs_on(device)).cloned() {
             let relative = case.path.strip_prefix(&root).or(case.path.strip_prefix(repository)).unwrap();
             let name = format!("{device}/{}", relative.with_extension("").display());
+            let is_tried = is_tried && (case.directives("pes").all(|count| count == "1") || support::tries_mpi());
             trials.push(Trial::test(name, move || case.run(device)).with_ignored_flag(!is_tried));
         }
     }

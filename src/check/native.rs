@@ -19,6 +19,7 @@ pub enum Native {
     Approximate(Approximation),
     Block(BlockOp),
     Host(HostOp),
+    Cluster(ClusterOp),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -81,6 +82,29 @@ pub enum HostOp {
     Save,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ClusterOp {
+    World,
+    Pe,
+    NumPes,
+    Split,
+    Region,
+    TeamOf,
+    Len,
+    Local,
+    Put,
+    PutAll,
+    Get,
+    PutAsync,
+    GetAsync,
+    Wait,
+    FetchAdd,
+    Barrier,
+    Reduce(Binary),
+    Gather,
+    Broadcast,
+}
+
 impl Native {
     pub fn named(name: &str, arity: usize) -> Option<Native> {
         let update = |op: Binary| Native::Atomic(Atomic::Update(op));
@@ -129,7 +153,7 @@ impl Native {
             "atomic_store" => Native::Atomic(Atomic::Store),
             "fence" => Native::Fence,
 
-            "barrier" => Native::Block(BlockOp::Barrier),
+            "barrier" if arity == 0 => Native::Block(BlockOp::Barrier),
             "_warp_barrier" => Native::Block(BlockOp::WarpBarrier),
             "thread" => Native::Block(BlockOp::Thread),
             "block_size" => Native::Block(BlockOp::BlockSize),
@@ -140,7 +164,7 @@ impl Native {
             "_require_warp_uniform" => Native::Block(BlockOp::RequireWarpUniform),
             "_block_uniform" => Native::Block(BlockOp::BlockUniform),
             "_warp_uniform" => Native::Block(BlockOp::WarpUniform),
-            _ => Native::Host(HostOp::named(name, arity)?),
+            _ => return HostOp::named(name, arity).map(Native::Host).or(ClusterOp::named(name).map(Native::Cluster)),
         })
     }
 }
@@ -166,6 +190,35 @@ impl HostOp {
             "_next_random" => HostOp::NextRandom,
             "_load" => HostOp::Load,
             "save" => HostOp::Save,
+            _ => return None,
+        })
+    }
+}
+
+impl ClusterOp {
+    fn named(name: &str) -> Option<ClusterOp> {
+        Some(match name {
+            "world" => ClusterOp::World,
+            "pe" => ClusterOp::Pe,
+            "num_pes" => ClusterOp::NumPes,
+            "split" => ClusterOp::Split,
+            "region" => ClusterOp::Region,
+            "team" => ClusterOp::TeamOf,
+            "len" => ClusterOp::Len,
+            "local" => ClusterOp::Local,
+            "put" => ClusterOp::Put,
+            "put_all" => ClusterOp::PutAll,
+            "get" => ClusterOp::Get,
+            "put_async" => ClusterOp::PutAsync,
+            "get_async" => ClusterOp::GetAsync,
+            "wait" => ClusterOp::Wait,
+            "fetch_add" => ClusterOp::FetchAdd,
+            "barrier" => ClusterOp::Barrier,
+            "all_sum" => ClusterOp::Reduce(Binary::Add),
+            "all_min" => ClusterOp::Reduce(Binary::Min),
+            "all_max" => ClusterOp::Reduce(Binary::Max),
+            "all_gather" => ClusterOp::Gather,
+            "broadcast" => ClusterOp::Broadcast,
             _ => return None,
         })
     }

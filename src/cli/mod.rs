@@ -1,5 +1,6 @@
 //! The `gk` command. It uses only the public API.
 
+mod pes;
 mod repl;
 mod script_help;
 mod terminal;
@@ -23,6 +24,9 @@ struct Options {
     /// auto, cuda[:N], cpu or debug [default: GK_DEVICE, or auto]
     #[arg(long, global = true)]
     device: Option<String>,
+    /// Run a script as so many processes, through mpiexec
+    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
+    pes: Option<u32>,
     #[command(subcommand)]
     command: Option<Command>,
     /// A script to run
@@ -131,20 +135,30 @@ fn engine(device: Option<&str>) -> Result<Engine, Error> {
     build(builder(device))
 }
 
-fn perform(Options { device, command, file, params }: Options) -> Result<(), Failed> {
+fn perform(Options { device, pes, command, file, params }: Options) -> Result<(), Failed> {
     // What runs nothing needs no device, whichever is named.
     let (runner, checker) = (|| engine(device.as_deref()), || engine(Some("auto")));
     match command.or(file.map(|file| Command::Run { file, params })) {
-        None => repl::run(builder(device.as_deref())),
-        Some(Command::Run { file, params }) => {
+        Some(Command::Run { file, params }) => pes::take_part(|job| {
+            if let Some(count) = pes.filter(|count| *count as usize != job.num_pes()) {
+                pes::require_alone(job, count)?;
+                // What is refused is said once, before any PE starts.
+                checker()?.check_file(&file)?.check_params(&borrowed(&params))?;
+                return pes::launch(count, device.as_deref(), &file, &params);
+            }
             let script = runner()?.check_file(file)?;
             let outcome = script.run(&borrowed(&params));
             // The process is about to end, which frees everything far sooner.
             std::mem::forget(script);
             Ok(outcome?)
+        }),
+        _ if pes.is_some() => {
+            complain("error: `--pes` is for running a script: `gk run FILE --pes N`");
+            Err(Failed(REFUSED))
         }
+        None => pes::take_part(|_| repl::run(builder(device.as_deref()))),
         Some(Command::Check { file }) => Ok(checker()?.check_file(file).map(drop)?),
-        Some(Command::Test { paths }) => tests::run(&runner()?, &paths),
+        Some(Command::Test { paths }) => pes::take_part(|_| tests::run(&runner()?, &paths)),
         Some(Command::Emit { file, kernel, values, to }) => {
             let target = [Target::Ir, Target::Cuda, Target::Ptx, Target::Asm][to as usize];
             say(checker()?.check_file(file)?.emit(&kernel, &borrowed(&values), target)?.trim_end())

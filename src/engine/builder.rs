@@ -3,6 +3,7 @@
 use super::script::read_source;
 use super::{Engine, Error, Shared, inputs};
 use crate::check::{Program, SourceReader};
+use crate::cluster::Launcher;
 use crate::diagnostic::Diagnostic;
 use crate::interp::evaluate_constant;
 use crate::runtime::{DeviceName, Runtime, Settings};
@@ -23,6 +24,7 @@ impl Default for Builder {
     fn default() -> Builder {
         let settings = Settings {
             device: DeviceName::Auto,
+            gpu_turn: Launcher::of_this_process().map_or(0, |launcher| launcher.local_rank),
             print: Box::new(|_| Ok(())),
             warn: Box::new(|_| {}),
             cancel: Arc::default(),
@@ -91,7 +93,7 @@ impl Builder {
         let reader: SourceReader =
             if settings.files { read_source } else { |_| Err("scripts may not touch files here".into()) };
         let runtime = Runtime::new(settings);
-        if let gpu @ DeviceName::Cuda(_) = runtime.settings.device {
+        if let gpu @ (DeviceName::Cuda(_) | DeviceName::OwnGpu) = runtime.settings.device {
             runtime.device(gpu).map_err(refuse)?;
         }
         let mut program = Program::new(evaluate_constant, reader);

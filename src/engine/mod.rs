@@ -1,6 +1,7 @@
 //! The public API.
 
 mod builder;
+mod cluster;
 mod emit;
 mod error;
 mod inputs;
@@ -12,6 +13,7 @@ pub mod unstable;
 
 pub use crate::diagnostic::ErrorKind;
 pub use builder::Builder;
+pub use cluster::Job;
 pub use emit::Target;
 pub use error::Error;
 pub use inputs::is_incomplete;
@@ -62,7 +64,7 @@ impl Engine {
     }
 
     fn error(&self, error: Diagnostic) -> Error {
-        Error::new(&[error], &self.0.program.lock().sources, self.0.color)
+        Error::new(&[crate::cluster::name_the_pe(error)], &self.0.program.lock().sources, self.0.color)
     }
 
     /// Checks `file` as the next input of `module`. If it is refused, the program is as it was.

@@ -69,6 +69,11 @@ impl Script {
         self.engine.machine().run(&self.checked.body, given).map(drop).map_err(|error| self.engine.error(error))
     }
 
+    /// Refuses what [`Script::run`] would refuse of `params`, and runs nothing.
+    pub fn check_params(&self, params: &[(&str, &str)]) -> Result<(), Error> {
+        params.iter().try_for_each(|(name, text)| self.param(name, text).map(drop))
+    }
+
     fn param(&self, name: &str, text: &str) -> Result<Vec<(LocalId, Value)>, Error> {
         let params = self.checked.params.iter().map(|(id, _)| (*id, self.checked.body.local(*id)));
         let mut values = Vec::new();

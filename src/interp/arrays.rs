@@ -1,5 +1,6 @@
 //! Slices of arrays and views, and moving their elements between the host and a device.
 
+use super::regions::region;
 use super::value::Window;
 use super::{Flow, Machine, Value};
 use crate::check::tree::{Body, ExprId, Range, Subscript};
@@ -36,6 +37,10 @@ impl Machine<'_> {
         span: Span,
     ) -> Flow<Value> {
         let view = self.value(body, base)?;
+        if let (Value::Region(whole), [Subscript::Range(range)]) = (&view, subscripts) {
+            let (range, _) = self.slice_range(body, range, whole.len())?;
+            return Ok(region(whole.part(range.start as i128, range.len() as i128)?));
+        }
         let whole = layout_of(&view)?;
         let (mut layout, mut kept) = (*whole, 0);
         for (axis, subscript) in subscripts.iter().enumerate() {

@@ -185,7 +185,7 @@ impl Machine<'_> {
                 arguments.array(&self.stage(Layout::single(0, bytes.len()), bytes)?, false, false);
             }
             Value::Scalar(_) | Value::Bytes(_) => value.with_bytes(ty, |bytes| arguments.scalars(ty, bytes)),
-            Value::Cell(_) | Value::Device(_) | Value::Stream(_) => {
+            Value::Cell(_) | Value::Device(_) | Value::Stream(_) | Value::Team(_) | Value::Region(_) => {
                 return Err(Diagnostic::fault(format!("a kernel cannot take `{ty}`, which is for host code")));
             }
         }

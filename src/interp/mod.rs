@@ -14,6 +14,7 @@ mod inspection;
 mod launch;
 mod natives;
 mod places;
+mod regions;
 mod routine;
 mod show;
 mod value;

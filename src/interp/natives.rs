@@ -2,6 +2,7 @@
 
 use super::arrays::layout_of;
 use super::expressions::scalar_type;
+use super::regions::region;
 use super::{Flow, Machine, Value};
 use crate::check::native::{HostOp, Native};
 use crate::check::tree::{Body, ExprId, Kind};
@@ -50,7 +51,9 @@ impl Machine<'_> {
         ty: &Type,
         span: Span,
     ) -> Flow<Value> {
-        if !matches!(native, Native::Shape | Native::Bitcast | Native::Atomic(_) | Native::Host(_)) {
+        if let Native::Cluster(op) = native {
+            return self.cluster_call(body, op, args, ty, span);
+        } else if !matches!(native, Native::Shape | Native::Bitcast | Native::Atomic(_) | Native::Host(_)) {
             let mut bits = [0; 3];
             for (bits, arg) in bits.iter_mut().zip(args) {
                 *bits = self.scalar(body, *arg)?;
@@ -105,6 +108,9 @@ impl Machine<'_> {
                 return session.allocate(&device, layout, op == HostOp::Zeros).map(array);
             }
             HostOp::Reshape => return self.on_device(args[0].clone())?.reshaped(&shape_of(&args[1])?).map(array),
+            HostOp::Reinterpret if let Value::Region(whole) = &args[0] => {
+                return whole.reinterpreted(ty.element()).map(region);
+            }
             HostOp::Reinterpret => {
                 return self
                     .on_device(args[0].clone())?

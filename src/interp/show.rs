@@ -66,6 +66,8 @@ impl Machine<'_> {
             }
             Value::Device(device) => spec.pad(device.name(), Align::Left, out),
             Value::Stream(stream) => spec.pad(&format!("stream on {}", stream.device.name()), Align::Left, out),
+            Value::Team(team) => spec.pad(&team.to_string(), Align::Left, out),
+            Value::Region(region) => spec.pad(&format!("{ty} of length {}", region.len()), Align::Left, out),
             Value::Cell(_) | Value::Closure(_) => out.push_str(&ty.to_string()),
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 use super::places::Place;
 use crate::check::tree::{Body, ExprId};
+use crate::cluster::{Region, Team};
 use crate::runtime::{Array, Device, Layout, Stream};
 use crate::types::Type;
 use crate::types::arithmetic::{Compare, compare};
@@ -29,6 +30,8 @@ pub enum Value {
     Str(Arc<str>),
     Device(Arc<Device>),
     Stream(Arc<Stream>),
+    Team(Team),
+    Region(Arc<Region>),
 }
 
 pub struct Window {

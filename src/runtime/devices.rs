@@ -12,6 +12,8 @@ use std::sync::atomic::AtomicBool;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DeviceName {
     Auto,
+    /// The GPU of [`Settings::gpu_turn`](super::Settings::gpu_turn).
+    OwnGpu,
     Cuda(usize),
     Cpu,
     Debug,
@@ -23,7 +25,7 @@ impl DeviceName {
             ("auto", _) => Ok(DeviceName::Auto),
             ("cpu", _) => Ok(DeviceName::Cpu),
             ("debug", _) => Ok(DeviceName::Debug),
-            ("cuda", _) => Ok(DeviceName::Cuda(0)),
+            ("cuda", _) => Ok(DeviceName::OwnGpu),
             (_, Some(Ok(ordinal))) => Ok(DeviceName::Cuda(ordinal)),
             _ => Err(Diagnostic::fault(format!("there is no device `{name}`"))
                 .help("the devices are `auto`, `cuda`, `cuda:N`, `cpu` and `debug`")),
@@ -85,7 +87,13 @@ impl Drop for Stream {
 impl Runtime {
     /// The device of this name, which is opened the first time.
     pub fn device(&self, name: DeviceName) -> Result<Arc<Device>> {
-        let name = if name == DeviceName::Auto { *self.automatic.get_or_init(|| self.choose()) } else { name };
+        let name = match name {
+            DeviceName::Auto => *self.automatic.get_or_init(|| self.choose()),
+            DeviceName::OwnGpu => {
+                *self.own_gpu.get_or_init(|| self.gpu_among(cuda::survey().map_or(0, |gpus| gpus.len())))
+            }
+            _ => name,
+        };
         let mut devices = self.devices.lock();
         if let Some((_, device)) = devices.iter().find(|(known, _)| *known == name) {
             return Ok(device.clone());
@@ -93,16 +101,20 @@ impl Runtime {
         let backend: Box<dyn device::Device> = match name {
             DeviceName::Cuda(ordinal) => Box::new(cuda::Cuda::new(ordinal, self.settings.code_cache.clone())?),
             DeviceName::Debug => Box::new(debug::Debug::default()),
-            DeviceName::Cpu | DeviceName::Auto => Box::new(cpu::Cpu::new()?),
+            DeviceName::Cpu | DeviceName::Auto | DeviceName::OwnGpu => Box::new(cpu::Cpu::new()?),
         };
         let device = Device::new(backend, self.budget.clone());
         devices.push((name, device.clone()));
         Ok(device)
     }
 
+    fn gpu_among(&self, count: usize) -> DeviceName {
+        DeviceName::Cuda(self.settings.gpu_turn % count.max(1))
+    }
+
     fn choose(&self) -> DeviceName {
         match cuda::survey() {
-            Ok(gpus) if !gpus.is_empty() => return DeviceName::Cuda(0),
+            Ok(gpus) if !gpus.is_empty() => return self.gpu_among(gpus.len()),
             Err(unusable) if unusable.gpu_present => {
                 (self.settings.warn)(&format!("using the CPU, since the GPU is not usable: {}", unusable.why));
             }

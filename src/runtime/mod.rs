@@ -7,6 +7,7 @@ mod array;
 mod cuda_dump;
 mod devices;
 mod layout;
+mod outside;
 mod overlap;
 mod pool;
 mod session;
@@ -20,8 +21,10 @@ pub use arguments::{Arguments, Claim, Owner};
 pub use array::Array;
 pub use devices::{Device, DeviceName, Stream};
 pub use layout::Layout;
+pub use outside::Transfer;
+pub use pool::Loan;
 pub use session::Session;
-pub use transfer::Filling;
+pub use transfer::{Filling, host_bytes};
 pub use variants::Launched;
 
 use crate::diagnostic::Result;
@@ -38,6 +41,8 @@ pub type LoadWatcher = Box<dyn Fn(&str, Option<f64>) + Send + Sync>;
 
 pub struct Settings {
     pub device: DeviceName,
+    /// Which GPU is this process's own, modulo their number.
+    pub gpu_turn: usize,
     /// Takes each printed line, without its line end.
     pub print: Printer,
     pub warn: Box<dyn Fn(&str) + Send + Sync>,
@@ -58,6 +63,7 @@ pub struct Runtime {
     /// Those that have been opened.
     devices: Mutex<Vec<(DeviceName, Arc<Device>)>>,
     automatic: OnceLock<DeviceName>,
+    own_gpu: OnceLock<DeviceName>,
     budget: Arc<Budget>,
     variants: variants::Cache,
     compiles: AtomicU64,
@@ -68,9 +74,9 @@ pub struct Runtime {
 
 impl Runtime {
     pub fn new(settings: Settings) -> Runtime {
-        let (load_watcher, devices, automatic, variants, compiles, launches) = Default::default();
+        let (load_watcher, devices, automatic, own_gpu, variants, compiles, launches) = Default::default();
         let (budget, random) = (Arc::new(Budget::new(settings.memory_limit)), Mutex::new([settings.seed, 0]));
-        Runtime { settings, load_watcher, devices, automatic, budget, variants, compiles, launches, random }
+        Runtime { settings, load_watcher, devices, automatic, own_gpu, budget, variants, compiles, launches, random }
     }
 
     /// The fields of the library's `Stats`, in order.

@@ -1,14 +1,14 @@
 //! Device memory, and the cache of what has been freed.
 
-use super::Device;
 use super::streams::Uses;
+use super::{Array, Device, Layout, Runtime};
 use crate::device::{ALLOCATION_ALIGN, StreamId};
 use crate::diagnostic::{Diagnostic, Result};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 /// How far the cache may take a device's memory above the most that was ever live. A host promises more memory than
 /// it has, so running out there cannot be relied on to empty the cache.
@@ -53,6 +53,15 @@ pub struct Buffer {
     stream: StreamId,
     /// They outlast the buffer, so that the memory's next owner waits for them too.
     pub uses: Mutex<Uses>,
+    /// The memory of a [`Loan`] is not the pool's.
+    is_lent: bool,
+}
+
+/// Host memory that something else owns, and lends to arrays. It counts as live for as long as the loan lasts.
+pub struct Loan {
+    device: Arc<Device>,
+    bytes: usize,
+    buffer: Weak<Buffer>,
 }
 
 /// Rounds up by at most an eighth, so that arrays of nearly one size reuse each other's memory.
@@ -74,6 +83,9 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
+        if self.is_lent {
+            return;
+        }
         let mut pool = self.device.pool.lock();
         pool.live -= self.bytes;
         if self.device.budget.caches.load(Relaxed) {
@@ -87,6 +99,44 @@ impl Drop for Buffer {
             drop(pool);
             self.device.release(self.address, self.bytes);
         }
+    }
+}
+
+impl Loan {
+    /// `None` if that would pass the limit on memory.
+    pub fn new(runtime: &Runtime, device: Arc<Device>, bytes: usize) -> Option<Loan> {
+        let Budget { limit, held, .. } = &*device.budget;
+        let take = || held.fetch_update(Relaxed, Relaxed, |held| held.checked_add(bytes).filter(|sum| sum <= limit));
+        take().inspect_err(|_| runtime.empty_cache()).or_else(|_| take()).ok()?;
+        device.pool.lock().live += bytes;
+        Some(Loan { device, bytes, buffer: Weak::new() })
+    }
+
+    /// Whether any array lies in the memory.
+    pub fn is_held(&self) -> bool {
+        self.buffer.strong_count() > 0
+    }
+
+    /// An array in the memory. All that exist at one time share a buffer, so the runtime sees where they overlap.
+    ///
+    /// # Safety
+    /// `address` is the same each time. It is aligned as an allocation, and that of initialised host memory of the
+    /// loan's size, which stays valid while it [is held](Loan::is_held).
+    pub unsafe fn array(&mut self, address: u64, layout: Layout) -> Result<Array> {
+        let buffer = self.buffer.upgrade().unwrap_or_else(|| {
+            let (stream, uses) = Default::default();
+            Arc::new(Buffer { device: self.device.clone(), address, bytes: self.bytes, stream, uses, is_lent: true })
+        });
+        self.buffer = Arc::downgrade(&buffer);
+        buffer.require(layout.range())?;
+        Ok(Array::new(buffer, layout))
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.device.pool.lock().live -= self.bytes;
+        self.device.budget.held.fetch_sub(self.bytes, Relaxed);
     }
 }
 
@@ -109,7 +159,10 @@ impl Device {
         };
         pool.live += bytes;
         pool.peak = pool.peak.max(pool.live);
-        Ok(Some((Buffer { device: self.clone(), address, bytes, stream, uses: Mutex::new(uses) }, is_zero)))
+        Ok(Some((
+            Buffer { device: self.clone(), address, bytes, stream, uses: Mutex::new(uses), is_lent: false },
+            is_zero,
+        )))
     }
 
     pub(super) fn empty_cache(&self) {

@@ -1,5 +1,6 @@
 //! One run of host code: where its work goes, and what it has not yet waited for.
 
+use super::outside::UnderWay;
 use super::{Arguments, Array, Device, Layout, Runtime, Stream};
 use crate::device::{Launch, Observer, StreamId};
 use crate::diagnostic::{Diagnostic, Result, Span};
@@ -15,6 +16,7 @@ pub struct Session<'r> {
     pub origin: Span,
     /// The devices that may still be at work.
     busy: Vec<Arc<Device>>,
+    pub(super) under_way: Vec<UnderWay>,
 }
 
 impl Runtime {
@@ -25,7 +27,7 @@ impl Runtime {
 
 impl<'r> Session<'r> {
     pub fn new(runtime: &'r Runtime) -> Self {
-        Session { runtime, stream: None, origin: Span::default(), busy: Vec::new() }
+        Session { runtime, stream: None, origin: Span::default(), busy: Vec::new(), under_way: Vec::new() }
     }
 
     /// The current device.
@@ -58,6 +60,7 @@ impl<'r> Session<'r> {
     /// The stream on which these bytes of the storage of `array` may now be written.
     pub(super) fn begin_write(&mut self, array: &Array, range: std::ops::Range<usize>) -> Result<StreamId> {
         array.buffer.require(range.clone())?;
+        self.clear_the_way(&array.buffer, &range, true)?;
         let stream = self.begin_work(array.device());
         array.device().order(stream, [(&*array.buffer, range, true)].into_iter())?;
         Ok(stream)
@@ -66,6 +69,12 @@ impl<'r> Session<'r> {
     /// Waits for all work, and gives its first fault.
     #[inline]
     pub fn synchronise(&mut self) -> Result<()> {
+        let transfers = if self.under_way.is_empty() { Ok(()) } else { self.finish_transfers() };
+        self.wait_for_devices().and(transfers)
+    }
+
+    #[inline]
+    pub fn wait_for_devices(&mut self) -> Result<()> {
         let mut first = Ok(());
         while let Some(device) = self.busy.pop() {
             first = device.backend.synchronise(self.runtime.observer()).and(first);
@@ -116,6 +125,9 @@ impl<'r> Session<'r> {
             return Err(Diagnostic::cancelled());
         } else if !device.is_host() && device.backend.has_news() {
             self.synchronise()?;
+        }
+        for (buffer, range, writes) in &arguments.accesses {
+            self.clear_the_way(buffer, range, *writes)?;
         }
         arguments.key.push(Arc::as_ptr(device) as u64);
         let code = self.runtime.variant(device, arguments, lower)?;

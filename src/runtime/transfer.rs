@@ -10,7 +10,7 @@ use std::sync::Arc;
 /// A strided array that spans no more than this is read whole and packed by the host, which spares a kernel.
 const SHORT_SPAN: usize = 256 << 10;
 
-fn host_bytes(bytes: usize) -> Result<Vec<u8>> {
+pub fn host_bytes(bytes: usize) -> Result<Vec<u8>> {
     let mut data = Vec::new();
     if data.try_reserve_exact(bytes).is_err() {
         return Err(Diagnostic::fault(format!("out of memory: cannot allocate {bytes} bytes on the host")));
@@ -92,6 +92,7 @@ impl Session<'_> {
             return self.write(array, offset, &bits.to_le_bytes()[..ty.size()]);
         }
         array.buffer.require(offset..offset + ty.size())?;
+        self.clear_the_way(&array.buffer, &(offset..offset + ty.size()), true)?;
         // SAFETY: this is initialised host memory, whose range was just checked, and no kernel is using it.
         ty.write(bits, unsafe {
             std::slice::from_raw_parts_mut((array.buffer.address() as usize + offset) as *mut u8, ty.size())

@@ -23,6 +23,7 @@ const SECTIONS: &[(&str, &[&str])] = &[
     ("Files", &["host/files.gk"]),
     ("Devices", &["host/devices.gk"]),
     ("Memory", &["host/memory.gk"]),
+    ("Regions", &["regions.gk"]),
     ("Checks", &["checks.gk"]),
     ("Blocks", &["kernels/blocks.gk"]),
     ("Warps", &["kernels/warps.gk"]),
@@ -42,6 +43,8 @@ and returns a new array unless it says that it shares storage. Reductions take a
 | `Count` | any integer |
 | `Shape<R>` | an integer, or `[h, w, …]` with `R` extents |
 | `Nested<T, R>` | a fixed array with `R` levels |
+| `Elements<T, R>` | an array or a view, or one `T` |
+| `Owned<X>` | any value; a view counts as an array |
 | `fn(Indices<R>) -> T` | a function of `R` indices |
 | `Array<T, R>`, `&[T]` | an array or a view |
 | `&[T; ..]` | the same, of any rank |

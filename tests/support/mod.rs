@@ -49,6 +49,32 @@ pub fn tries_nvrtc() -> bool {
     is_required("nvrtc") || *FOUND
 }
 
+/// Keeps MPICH and Open MPI to shared memory and loopback, unless the user has chosen otherwise.
+pub fn on_this_machine(command: &mut Command) -> &mut Command {
+    let settings = [
+        ("HYDRA_IFACE", "lo"),
+        ("UCX_TLS", "self,sm"),
+        ("UCX_NET_DEVICES", "lo"),
+        ("FI_TCP_IFACE", "lo"),
+        ("OMPI_MCA_btl", "self,vader"),
+        ("OMPI_MCA_btl_tcp_if_include", "lo"),
+        ("OMPI_MCA_oob_tcp_if_include", "lo"),
+    ];
+    command.envs(settings.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()))
+}
+
+pub fn mpiexec() -> Command {
+    let mut command = Command::new(std::env::var_os("GK_MPIEXEC").unwrap_or("mpiexec".into()));
+    on_this_machine(&mut command).current_dir(in_repository(""));
+    command
+}
+
+/// Whether jobs can be started. Open MPI, for one, starts none as root.
+pub fn tries_mpi() -> bool {
+    static FOUND: LazyLock<bool> = LazyLock::new(|| succeeds(mpiexec().args(["-n", "1", "true"])));
+    is_required("mpi") || *FOUND
+}
+
 pub fn tries_numpy() -> bool {
     static FOUND: LazyLock<bool> = LazyLock::new(|| succeeds(Command::new("python3").args(["-c", "import numpy"])));
     is_required("numpy") || *FOUND

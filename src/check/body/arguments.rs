@@ -93,6 +93,12 @@ impl Checker<'_> {
                 self.coerce(view, &param)
             }
             (Passing::Nested, _) => self.wrong_type(id, "expected a fixed array such as `[1, 2]`, found {}"),
+            (Passing::Elements, _) => self.elements(id, &param),
+            (Passing::Owned, _) if self.ty(id).is_array() => {
+                let array = Ty::Of(Head::Array, self.ty(id).parts().into());
+                let id = self.coerce(id, &array);
+                self.coerce(id, &param)
+            }
             (_, Some(&Head::View { writable })) => {
                 self.require_permission(arg, id, writable);
                 self.view(id, &param, writable, passing == Passing::AnyRank)
@@ -139,6 +145,19 @@ impl Checker<'_> {
             self.mismatch(self.span(id), param, &found);
         }
         id
+    }
+
+    /// Any number of the elements of `array`. A fixed array is one element, unless those are known to be less deep.
+    fn elements(&mut self, id: ExprId, array: &Ty) -> ExprId {
+        let (found, [element, rank]) = (self.ty(id), array.parts()) else { return id };
+        let is_known = self.infer.shallow(element).head().is_some();
+        let levels = self.fixed_depth(&found).saturating_sub(self.fixed_depth(element));
+        let id = if is_known && levels > 0 { self.view_of(id, levels, false) } else { id };
+        if self.ty(id).is_array() {
+            return self.coerce(id, &Ty::Of(Head::View { writable: false }, array.parts().into()));
+        }
+        self.infer.unify(rank, &Ty::number(1));
+        self.coerce(id, element)
     }
 
     /// An integer, or a fixed array of them, as `expected`, which is an `[i64; R]`.

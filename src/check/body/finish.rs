@@ -3,7 +3,7 @@
 use super::{Checker, Constant};
 use crate::check::infer::{Head, Ty, Unsettled};
 use crate::check::modules::Def;
-use crate::check::native::{HostOp, Native, Query};
+use crate::check::native::{ClusterOp, HostOp, Native, Query};
 use crate::check::tree::{Body, Callee, Expr, ExprId, Header, Kind, Local};
 use crate::check::{ConstArg, next_serial};
 use crate::diagnostic::{Diagnostic, Span};
@@ -103,6 +103,22 @@ fn atomic_takes(op: Atomic, ty: Scalar) -> bool {
     }
 }
 
+/// Whether it is a plain value with no `bool` in it.
+fn is_numeric(ty: &Type) -> bool {
+    match ty.innermost() {
+        Type::Record(record) => record.fields.iter().all(|field| is_numeric(&field.ty)),
+        other => other.scalar().is_some_and(|scalar| scalar != Scalar::Bool),
+    }
+}
+
+/// Whether it means something in another process.
+fn can_travel(ty: &Type) -> bool {
+    match ty.innermost() {
+        Type::Record(record) => record.fields.iter().all(|field| can_travel(&field.ty)),
+        other => matches!(other, Type::Scalar(_) | Type::Array(..) | Type::Str | Type::Region(_)),
+    }
+}
+
 /// Checks what a native's signature cannot say, and answers it if it is a query.
 fn native_call(body: &Body, expr: &Expr) -> Result<Option<Kind>, String> {
     let Kind::Native(native, callee, args) = &expr.kind else { return Ok(None) };
@@ -114,6 +130,14 @@ fn native_call(body: &Body, expr: &Expr) -> Result<Option<Kind>, String> {
         }
         (Native::Atomic(op), [ty]) if !ty.scalar().is_some_and(|ty| atomic_takes(*op, ty)) => {
             return Err(format!("`{name}` does not take `{ty}`"));
+        }
+        (Native::Cluster(ClusterOp::Reduce(_)), [ty])
+            if !is_numeric(if ty.rank().is_some() { ty.element() } else { ty }) =>
+        {
+            return Err(format!("`{name}` takes numbers, and plain values and arrays made of them, not `{ty}`"));
+        }
+        (Native::Cluster(ClusterOp::Broadcast), [ty]) if !can_travel(ty) => {
+            return Err(format!("`{name}` cannot send `{ty}` to another PE"));
         }
         (Native::Bitcast | Native::Host(HostOp::Reinterpret), [to, from, ..]) => {
             if let Some(ty) = [to, from].into_iter().find(|ty| !ty.is_dense()) {

@@ -23,6 +23,10 @@ pub(super) enum Passing {
     Shape,
     /// The library's `Nested<T, R>`: a fixed array of `R` levels, as an `Array`.
     Nested,
+    /// The library's `Elements<T, R>`: an array or view of rank `R`, or one `T`, for which `R` is 1.
+    Elements,
+    /// The library's `Owned<X>`: any value, and a view as an `Array`.
+    Owned,
 }
 
 pub(super) struct Signature {
@@ -42,6 +46,8 @@ fn passing(def: &Def, param: &ast::Param) -> Passing {
             "Count" => Passing::Count,
             "Shape" => Passing::Shape,
             "Nested" => Passing::Nested,
+            "Elements" => Passing::Elements,
+            "Owned" => Passing::Owned,
             _ => Passing::AsTyped,
         },
         _ => Passing::AsTyped,

@@ -157,7 +157,7 @@ impl Checker<'_> {
             ("Team", []) => opaque(Type::Team),
             ("Region", [element]) => Ty::of(Head::Region, [self.value_type(element)]),
             ("Array", [element]) => Ty::of(Head::Array, [self.value_type(element), Ty::number(1)]),
-            (name @ ("Array" | "Nested"), [element, rank]) if in_library || name == "Array" => {
+            (name @ ("Array" | "Nested" | "Elements"), [element, rank]) if in_library || name == "Array" => {
                 let rank = self.number_arg(rank);
                 Ty::of(Head::Array, [self.value_type(element), self.rank(rank, span)])
             }
@@ -166,6 +166,7 @@ impl Checker<'_> {
             }
             // The library's signatures use these to take what no one type covers: see `Passing`.
             ("Count", []) if in_library => Ty::i64(),
+            ("Owned", [ty]) if in_library => self.value_type(ty),
             ("Shape", [rank]) if in_library => Ty::of(Head::Fixed, [Ty::i64(), self.number_arg(rank)]),
             ("Indices", [rank]) if in_library => Ty::of(Head::Indices, [self.number_arg(rank)]),
             _ => self.bad_type(self.unknown("type", &path.name)),

@@ -1,0 +1,194 @@
+//! Puts, gets and remote atomics. Every PE number and range is checked here, since MPI checks neither.
+
+use super::Region;
+use super::job::Job;
+use super::mpi::Target;
+use crate::diagnostic::Result;
+use crate::runtime::{Array, Layout, Session, Transfer, host_bytes};
+use crate::types::Scalar;
+use parking_lot::Mutex;
+use std::ops::Range;
+
+/// A checked range of one PE's part of a region.
+pub struct Stretch<'r> {
+    region: &'r Region,
+    pe: usize,
+    elements: Range<usize>,
+    /// In bytes, from the start of the region's storage.
+    range: Range<usize>,
+}
+
+/// A transfer that has started. Dropping it waits, so MPI never uses memory that has been freed.
+struct Pending {
+    /// `None` once it has been waited for.
+    target: Option<Target>,
+    _held: Region,
+    /// The host's copy of elements that do not lie packed in host memory.
+    staged: Vec<u8>,
+    /// The array that the copy is meant for.
+    destination: Option<Array>,
+}
+
+impl Pending {
+    fn wait(&mut self) -> Result<()> {
+        self.target.take().map_or(Ok(()), |target| Job::lock()?.mpi.flush(target.window, target.pe))
+    }
+}
+
+impl Transfer for Pending {
+    fn finish(mut self: Box<Self>, session: &mut Session) -> Result<()> {
+        self.wait()?;
+        self.destination.as_ref().map_or(Ok(()), |array| session.fill(array, &self.staged))
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        // A failure has stopped the job, and its next call says so.
+        let _ = self.wait();
+    }
+}
+
+impl Region {
+    #[inline]
+    pub fn stretch(&self, pe: i128, index: i128, len: i128) -> Result<Stretch<'_>> {
+        let (pe, elements, layout) =
+            (self.team().checked_pe(pe)?, self.checked_range(index, len)?, self.local().layout());
+        let byte = |index: usize| layout.offset + index * layout.element_size;
+        Ok(Stretch { region: self, pe, range: byte(elements.start)..byte(elements.end), elements })
+    }
+
+    /// Writes `len` packed elements to every PE.
+    pub fn put_all(&self, session: &mut Session, index: i128, len: i128, data: &[u8]) -> Result<()> {
+        let (own, size) = (self.team().pe(), self.team().size());
+        let stretch = self.stretch(own as i128, index, len)?;
+        session.wait_for_devices()?;
+        if let Some(site) = &self.site {
+            let (job, bytes) = (Job::lock()?, stretch.bytes_of(data));
+            // Each PE starts with its neighbour, so that they do not all write to one at once.
+            let mut targets = (1..size).map(|step| site.target((own + step) % size, stretch.range.start));
+            // SAFETY: the range was checked, and the data is borrowed until the flushes.
+            targets.clone().try_for_each(|target| unsafe { job.mpi.put(target, data.as_ptr(), bytes) })?;
+            targets.try_for_each(|target| job.mpi.flush(target.window, target.pe))?;
+        }
+        // This comes last, since the data may lie in this very part.
+        stretch.put(session, data)
+    }
+
+    /// Adds to an element, whose type is the integer `ty`, and gives its old value.
+    pub fn fetch_add(&self, session: &mut Session, pe: i128, index: i128, ty: Scalar, addend: u64) -> Result<u64> {
+        static ALONE: Mutex<()> = Mutex::new(());
+        let stretch = self.stretch(pe, index, 1)?;
+        session.wait_for(self.local())?;
+        if let Some(site) = &self.site {
+            // SAFETY: the element was checked to be in the region, where elements are aligned.
+            let old =
+                unsafe { Job::lock()?.mpi.fetch_add(site.target(stretch.pe, stretch.range.start), ty.size(), addend) };
+            return Ok(ty.wrap(old?));
+        }
+        let (_turn, mut bytes) = (ALONE.lock(), [0; 8]);
+        stretch.get(session, &mut bytes[..ty.size()])?;
+        let old = ty.read(&bytes);
+        stretch.put(session, &old.wrapping_add(addend).to_le_bytes()[..ty.size()]).map(|()| old)
+    }
+}
+
+impl Stretch<'_> {
+    /// `None` if this PE's own memory will do.
+    #[inline]
+    fn remote(&self) -> Option<Target> {
+        let site =
+            self.region.site.as_ref().filter(|_| self.pe != self.region.team().pe() && !self.range.is_empty())?;
+        Some(site.target(self.pe, self.range.start))
+    }
+
+    fn own_layout(&self) -> Layout {
+        self.region.local().layout().narrowed(0, self.elements.clone(), 1)
+    }
+
+    /// Callers give buffers of the stretch's length. This keeps one that does not from reaching outside either.
+    #[inline]
+    fn bytes_of(&self, buffer: &[u8]) -> usize {
+        self.range.len().min(buffer.len())
+    }
+
+    #[inline]
+    pub fn put(&self, session: &mut Session, data: &[u8]) -> Result<()> {
+        session.wait_for_devices()?;
+        let data = &data[..self.bytes_of(data)];
+        let Some(target) = self.remote() else { return session.write(self.region.local(), self.range.start, data) };
+        let job = Job::lock()?;
+        // SAFETY: the range was checked, and the data is borrowed until the flush.
+        unsafe { job.mpi.put(target, data.as_ptr(), data.len())? };
+        job.mpi.flush(target.window, target.pe)
+    }
+
+    pub fn get(&self, session: &mut Session, into: &mut [u8]) -> Result<()> {
+        let bytes = self.bytes_of(into);
+        let Some(target) = self.remote() else {
+            return session.read(self.region.local(), self.range.start, &mut into[..bytes]);
+        };
+        let job = Job::lock()?;
+        // SAFETY: the range was checked, and the buffer is borrowed until the flush.
+        unsafe { job.mpi.get(target, into.as_mut_ptr(), bytes)? };
+        job.mpi.flush(target.window, target.pe)
+    }
+
+    fn pending(&self, target: Target, staged: Vec<u8>, destination: Option<Array>) -> Box<Pending> {
+        Box::new(Pending { target: Some(target), _held: self.region.clone(), staged, destination })
+    }
+
+    /// Starts to send an array. The session finishes that before the array is written.
+    pub fn start_put(&self, session: &mut Session, source: &Array) -> Result<()> {
+        let bytes = self.range.len().min(source.layout().bytes());
+        match (self.remote(), source.host_address()) {
+            (Some(target), Some(data)) => {
+                session.wait_for(source)?;
+                // SAFETY: the range was checked, and the session keeps the array until the transfer is over.
+                unsafe { Job::lock()?.mpi.put(target, data, bytes)? };
+                session.add_transfer(self.pending(target, Vec::new(), None), Some(source), false)
+            }
+            (Some(_), None) => {
+                let mut packed = host_bytes(source.layout().bytes())?;
+                session.download(source, &mut packed)?;
+                self.start_put_copy(session, packed)
+            }
+            (None, _) => session.with_bytes(source, |session, data| self.put(session, data)),
+        }
+    }
+
+    pub fn start_put_copy(&self, session: &mut Session, packed: Vec<u8>) -> Result<()> {
+        let Some(target) = self.remote() else { return self.put(session, &packed) };
+        session.wait_for_devices()?;
+        let pending = self.pending(target, packed, None);
+        // SAFETY: the range was checked, and the copy is kept until the transfer is over.
+        unsafe { Job::lock()?.mpi.put(target, pending.staged.as_ptr(), self.bytes_of(&pending.staged))? };
+        session.add_transfer(pending, None, false)
+    }
+
+    /// Starts to fill an array. The session finishes that before the array is used.
+    pub fn start_get(&self, session: &mut Session, destination: &Array) -> Result<()> {
+        let bytes = self.range.len().min(destination.layout().bytes());
+        let Some(target) = self.remote() else {
+            let own = self.region.local().part(self.own_layout())?;
+            return session.with_bytes(&own, |session, data| session.fill(destination, data));
+        };
+        let in_place = destination.host_address();
+        session.finish_transfers_of(destination, true)?;
+        let mut pending = match in_place {
+            Some(_) => self.pending(target, Vec::new(), None),
+            None => self.pending(target, host_bytes(bytes)?, Some(destination.clone())),
+        };
+        // SAFETY: the range was checked, and the session keeps the array and the copy until the transfer is over.
+        unsafe { Job::lock()?.mpi.get(target, in_place.unwrap_or(pending.staged.as_mut_ptr()), bytes)? };
+        session.add_transfer(pending, Some(destination), true)
+    }
+
+    /// A new array on the current device.
+    pub fn get_new(&self, session: &mut Session) -> Result<Array> {
+        let (layout, device) = (self.own_layout().packed(), session.device()?.clone());
+        let array = session.allocate(&device, layout, false)?;
+        self.start_get(session, &array)?;
+        session.finish_transfers_of(&array, true).map(|()| array)
+    }
+}
