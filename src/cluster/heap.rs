@@ -118,6 +118,9 @@ impl Membership {
     /// Frees the regions that no PE holds. All PEs of the team are in one meeting, so none is passing a handle on.
     pub fn sweep(&mut self, mpi: &Mpi) -> Result<()> {
         let own: Vec<u8> = self.heap.blocks().map(|block| block.loan.is_held().into()).collect();
+        if own.is_empty() {
+            return Ok(());
+        }
         let mut all = vec![0; own.len() * self.team.size()];
         // SAFETY: there is room for each PE's bytes.
         unsafe { mpi.all_gather(self.communicator, &own, &mut all)? };

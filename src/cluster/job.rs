@@ -60,13 +60,16 @@ fn join() -> Result<Team> {
     let owns_mpi = !mpi.is_initialised();
     match owns_mpi {
         true if launcher.is_none() => return Ok(Team::new(vec![0], 0)),
+        // It would end the process with a message that does not say what to do.
+        true if launcher.is_some_and(|launcher| launcher.is_open_mpi) && !mpi.speaks_pmix() => {
+            return Err(mismatch(format!("the launcher is Open MPI's, and {} is not", mpi.name())));
+        }
         true => mpi.initialise()?,
         false => require_permission(&mpi, false)?,
     }
     let (world, pe, size) = mpi.private_world()?;
     if let Some(started) = launcher.and_then(|launcher| launcher.size).filter(|started| *started != size) {
-        let message = format!("the MPI library does not match the launcher, which started {started} PEs");
-        return Err(Diagnostic::fault(message).note(format!("{} sees {size}", mpi.name())).help(HOW_TO_CHOOSE));
+        return Err(mismatch(format!("{started} PEs were started, and {} sees {size}", mpi.name())));
     }
     let (team, takes_any_thread) = (Team::new((0..size).collect(), pe), mpi.takes_any_thread());
     let pes_on_this_machine = launcher.map_or(1, |launcher| launcher.local_size);
@@ -78,6 +81,10 @@ fn join() -> Result<Team> {
         server.map_err(|error| Diagnostic::fault(format!("cannot start a thread: {error}")))?;
     }
     Ok(team)
+}
+
+fn mismatch(details: String) -> Diagnostic {
+    Diagnostic::fault(format!("the MPI library does not match the launcher: {details}")).help(HOW_TO_CHOOSE)
 }
 
 /// Respects what a program that controls MPI has decided.

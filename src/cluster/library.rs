@@ -153,6 +153,8 @@ impl Constants {
 
 pub struct Loaded {
     pub name: String,
+    /// Whether it has the protocol of Open MPI's launcher, which Open MPI 4 itself keeps in a plug-in.
+    pub speaks_pmix: bool,
     pub functions: Functions,
     pub constants: Constants,
 }
@@ -162,8 +164,9 @@ impl Loaded {
         let unusable = |why: String| Diagnostic::fault(format!("cannot use {name} for MPI: {why}")).help(HOW_TO_CHOOSE);
         let functions = Functions::of(&library).map_err(|missing| unusable(format!("it has no `{missing}`")))?;
         let constants = Constants::of(&library).ok_or_else(|| unusable("its binary interface is unknown".into()))?;
+        let speaks_pmix = constants.is_open_mpi || address(&library, "PMIx_Init").is_some();
         std::mem::forget(library);
-        Ok(Loaded { name, functions, constants })
+        Ok(Loaded { name, speaks_pmix, functions, constants })
     }
 }
 

@@ -64,6 +64,10 @@ impl Mpi {
         self.library.constants.is_open_mpi
     }
 
+    pub fn speaks_pmix(&self) -> bool {
+        self.library.speaks_pmix
+    }
+
     /// Refuses all further work, for this reason.
     pub fn stop(&self, why: Diagnostic) -> Diagnostic {
         self.stopped.get_or_init(|| why).clone()
@@ -175,7 +179,8 @@ impl Mpi {
     }
 
     /// # Safety
-    /// `all` is as long as `own` for each PE, and both stay in place until the request is done.
+    /// `all` is as long as `own` for each PE, and both stay in place until the request is done. They are not empty:
+    /// an empty slice may have the address that means `MPI_IN_PLACE`.
     pub unsafe fn start_all_gather(&self, team: Communicator, own: &[u8], all: &mut [u8]) -> Result<Request> {
         let (mut request, len, byte) = (0, count(own.len())?, self.library.constants.byte);
         // SAFETY: the caller's promise.
@@ -186,7 +191,7 @@ impl Mpi {
     }
 
     /// # Safety
-    /// `all` is as long as `own` for each PE.
+    /// `own` is not empty, and `all` is as long as it for each PE.
     pub unsafe fn all_gather(&self, team: Communicator, own: &[u8], all: &mut [u8]) -> Result<()> {
         // SAFETY: the caller promises the lengths, and the buffers are borrowed until the request is done.
         self.wait(unsafe { self.start_all_gather(team, own, all)? }, || Ok(()))
