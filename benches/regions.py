@@ -14,7 +14,7 @@ from collections import defaultdict
 from pathlib import Path
 
 BENCHES = Path(__file__).resolve().parent
-TURNS = 5
+TURNS = 9
 LARGE_BYTES = 4 << 20
 LEAST_RATIO = 0.9
 MOST_EXTRA_MICROSECONDS = 1.0
