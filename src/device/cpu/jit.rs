@@ -50,6 +50,8 @@ pub struct Executable {
     /// Valid while this lives.
     pub entry: Entry,
     pub bytes: usize,
+    /// The stack that it takes, for what does not fit the registers.
+    pub frame_bytes: usize,
     _pages: Pages,
 }
 
@@ -78,9 +80,11 @@ impl Executable {
         module.define_function(id, &mut context).map_err(|error| failure(format_args!("{error:?}")))?;
         module.finalize_definitions().map_err(failure)?;
         let bytes = context.compiled_code().map_or(0, |code| code.code_buffer().len());
+        let frame = context.compiled_code().and_then(|code| code.buffer.frame_layout());
+        let frame_bytes = frame.map_or(0, |frame| frame.frame_to_fp_offset as usize);
         // SAFETY: the function was generated with the signature and the calling convention of an `Entry`.
         let entry = unsafe { std::mem::transmute::<*const u8, Entry>(module.get_finalized_function(id)) };
-        Ok(Executable { entry, bytes, _pages: pages })
+        Ok(Executable { entry, bytes, frame_bytes, _pages: pages })
     }
 }
 

@@ -16,6 +16,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+/// A stack frame of up to this many bytes is like any function's. A larger one makes sure of room, and some to spare.
+const SMALL_FRAME: usize = 8 << 10;
+const SPARE_STACK: usize = 256 << 10;
+
 pub struct Compiled {
     executable: Executable,
     program: Program,
@@ -153,9 +157,13 @@ impl Run<'_> {
 impl Work for Run<'_> {
     #[inline]
     fn run(&self, mut chunks: impl Iterator<Item = Range<u64>>) -> bool {
-        match Scratch::take(self.scratch_bytes) {
+        let mut run = || match Scratch::take(self.scratch_bytes) {
             Ok(mut scratch) => chunks.all(|chunk| self.run_chunk(&mut scratch, chunk)),
             Err(error) => self.fail(error.at(self.launch.origin)),
+        };
+        match self.code.executable.frame_bytes {
+            ..=SMALL_FRAME => run(),
+            bytes => stacker::maybe_grow(bytes + SPARE_STACK, bytes + 2 * SPARE_STACK, run),
         }
     }
 }

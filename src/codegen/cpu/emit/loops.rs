@@ -15,6 +15,7 @@ use cranelift_codegen::ir::{Block, InstBuilder};
 
 /// A loop whose rounds are short polls once in this many, give or take a factor of two.
 const ROUNDS_BETWEEN_POLLS: u64 = 1024;
+const SHORT_ROUND: u128 = 256;
 
 /// In one lane, a loop of no more statements than this spends much of its time on going round, and so is unrolled.
 const UNROLLED_STATEMENTS: usize = 24;
@@ -98,7 +99,7 @@ impl<'a> Emitter<'a> {
             return Polling::Never;
         }
         match self.graph.constant(counted.step).filter(|step| *step < 1 << 20 && !self.is_varying(counted.index)) {
-            Some(step) if most_work(self.graph, &counted.body) <= SHORT_WORK => {
+            Some(step) if most_work(self.graph, &counted.body) <= SHORT_ROUND => {
                 Polling::Sometimes((ROUNDS_BETWEEN_POLLS - 1) * step.next_power_of_two())
             }
             _ => Polling::Always,
@@ -156,7 +157,7 @@ impl<'a> Emitter<'a> {
         self.resume_mask(&before, &carrier);
         self.round(body);
         self.carry_mask(&carrier);
-        if most_work(self.graph, body) <= SHORT_WORK {
+        if most_work(self.graph, body) <= SHORT_ROUND {
             let earlier = self.simd.use_var(rounds);
             let done = self.simd.plus(earlier, 1);
             self.simd.def_var(rounds, done);
