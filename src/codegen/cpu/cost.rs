@@ -88,6 +88,13 @@ pub fn tail_lanes(kernel: &Kernel, flow: &Flow, lanes: usize) -> &'static [usize
     }
 }
 
+/// Whether a long arm is as fast one lane after another, given the analyses for a group and for one lane.
+pub fn is_cheaper_by_lane(kernel: &Kernel, flow: &Flow, analyses: [&Divergence; 2], arm: &[Stmt]) -> bool {
+    let cost =
+        |divergence: &Divergence| Estimate { kernel, flow, divergence }.list(arm, true) / divergence.lanes as f64;
+    arm.len() > SPECIAL_CASE_STATEMENTS && cost(analyses[1]) <= cost(analyses[0])
+}
+
 fn size(kernel: &Kernel, flow: &Flow) -> usize {
     kernel.body.iter().map(|statement| flow.size(statement)).sum()
 }

@@ -84,7 +84,7 @@ impl<'a> Emitter<'a> {
         }
         let (before, carrier, end) = (self.mask.clone(), self.carrier(statement), self.simd.block());
         let is_masked = self.divergence.is_masked(statement);
-        let copied = arms.map(|arm| is_masked && self.is_worth_copying(arm.iter()));
+        let copied = arms.map(|arm| is_masked && self.is_worth_copying(arm.iter()) && !self.is_serial(arm));
         self.clear(self.divergence.fresh(statement));
         for (arm, wanted, is_copied) in [(arms[0], true, copied[0]), (arms[1], false, copied[1])] {
             if is_masked && !is_copied && !(arm.is_empty() && self.deferred.is_condition(test)) {
@@ -177,7 +177,11 @@ impl<'a> Emitter<'a> {
         let any = self.simd.any(&lanes);
         self.simd.require(any, true, end);
         self.joins.push(Join { destination: Destination::Unnamed, block: end, is_awaited: true, arrived: None });
-        self.list(arm);
+        if self.is_serial(arm) {
+            self.serial_arm(arm)
+        } else {
+            self.list(arm)
+        }
         self.joins.pop();
         self.carry_mask(&survivors);
         self.simd.fall_into(end);

@@ -75,7 +75,7 @@ impl Emitter<'_> {
         }
     }
 
-    fn slot_entry(&mut self, slot: StackSlot, ty: Scalar, lane: Lane) -> Piece {
+    pub(super) fn slot_entry(&mut self, slot: StackSlot, ty: Scalar, lane: Lane) -> Piece {
         if let Lane::Known(lane) = lane {
             return self.simd.ins().stack_addr(I64, slot, (lane * lane_bytes(ty)) as i32);
         }

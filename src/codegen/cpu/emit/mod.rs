@@ -11,6 +11,7 @@ mod lanes;
 mod loops;
 mod masks;
 mod memory;
+mod serial;
 mod simd;
 mod space;
 mod values;
@@ -46,6 +47,8 @@ struct Emitter<'a> {
     flow: &'a Flow,
     divergence: &'a Divergence,
     deferred: &'a Deferred,
+    /// The same two for one lane.
+    single: &'a (Divergence, Deferred),
     layout: &'a mut Layout,
     storage: Storage,
     region_count: usize,
@@ -104,12 +107,13 @@ pub fn function(
     if let Some(regions) = &regions {
         deferred.find_formulas(kernel, divergence, &regions.once);
     }
-    let tail = |lanes: usize| {
+    let analyse = |lanes: usize| {
         let divergence = Divergence::new(kernel, flow, lanes);
         let deferred = Deferred::new(kernel, &divergence);
         (divergence, deferred)
     };
-    let tails: Vec<_> = tail_lanes(kernel, flow, divergence.lanes).iter().copied().map(tail).collect();
+    let single = analyse(1);
+    let tails: Vec<_> = tail_lanes(kernel, flow, divergence.lanes).iter().copied().map(analyse).collect();
     let mut emitter = Emitter {
         simd,
         kernel,
@@ -117,6 +121,7 @@ pub fn function(
         flow,
         divergence,
         deferred: &deferred,
+        single: &single,
         layout,
         storage: Storage::default(),
         region_count: 0,

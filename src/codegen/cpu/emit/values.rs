@@ -300,7 +300,7 @@ impl Emitter<'_> {
         self.storage.variables.get(&variable).copied().filter(|_| !self.cached.contains(&variable))
     }
 
-    fn content(&mut self, variable: Var) -> Parts {
+    pub(super) fn content(&mut self, variable: Var) -> Parts {
         let (ty, shape) = self.variable_kind(variable);
         if let Some(array) = self.residence(variable) {
             return self.load_kept(array, ty, shape);
@@ -315,8 +315,7 @@ impl Emitter<'_> {
     }
 
     pub(super) fn set(&mut self, variable: Var, value: Value, spares_idle: bool) {
-        let (ty, shape) = self.variable_kind(variable);
-        let mut pieces = self.pieces(value, shape == Shape::Varying);
+        let mut pieces = self.pieces(value, self.divergence.variable(variable) == Shape::Varying);
         if let Some(mask) = self.mask.lanes().filter(|_| spares_idle).cloned() {
             let old = self.content(variable);
             if old.len() != pieces.len() {
@@ -330,11 +329,15 @@ impl Emitter<'_> {
                 self.simd.blend(&mask, &pieces, &old)
             };
         }
+        self.assign(variable, &pieces);
+    }
+
+    pub(super) fn assign(&mut self, variable: Var, pieces: &[Piece]) {
         if let Some(array) = self.residence(variable) {
-            return self.store_kept(array, ty, &pieces);
+            return self.store_kept(array, self.variable_kind(variable).0, pieces);
         }
         let registers = self.registers(variable);
-        self.write(&registers, &pieces);
+        self.write(&registers, pieces);
     }
 
     /// Whether an integer that fills its lanes is one more than these vectors.

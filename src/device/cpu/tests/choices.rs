@@ -126,6 +126,18 @@ mod listings {
     }
 
     #[test]
+    fn an_arm_with_no_vector_form_is_written_once_for_all_lanes() {
+        let mix = "h = mul_hi(h, h) >> h;".repeat(20);
+        let rest = format!("for i in 0..n {{ let mut h = x[i]; if h > 9 {{ {mix} }} y[i] = h; }}");
+        let kernel = optimised(&format!("kernel k(x: &[u64; n], y: &mut [u64; n]) {rest}"));
+        let bytes = |lanes: usize| {
+            let findings = cpu(Some(lanes), false).compile(&kernel).unwrap().describe();
+            findings.last().unwrap().1.trim_end_matches(" bytes").parse::<usize>().unwrap()
+        };
+        assert!(bytes(16) < 8 * bytes(1), "{} against {}", bytes(16), bytes(1));
+    }
+
+    #[test]
     fn a_constant_divisor_needs_no_division() {
         assert_eq!(count("x: &[i32; n], y: &mut [i32; n]", "for i in 0..n { y[i] = x[i] / 7 + x[i] % 10; }", "div"), 0);
     }

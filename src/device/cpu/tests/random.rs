@@ -105,6 +105,10 @@ impl Writer {
         match self.random.below(if depth == 0 { 9 } else { 18 }) {
             0..3 => format!("{} {} {number};", self.random.pick(&["a", "b", "c"]), self.random.pick(&["=", "+="])),
             3 => format!("w = w * 3 + {number} as i32; s ^= w as u8;"),
+            4 if self.random.below(4) == 0 => {
+                let mix = format!("(mul_hi(h, x[(h & 0xff) % n] - h) >> h) ^ {number} ^ h");
+                format!("{{ let mut h = b; if {test} {{ {} a = h; }} c += h; }}", format!("h = {mix};").repeat(6))
+            }
             4 => format!("p = {test}; f = f * 0.5 + ({number} % 100) as f32;"),
             5 => format!("own[({} & 0xff) % 5] += {number};", self.number(1)),
             6 => format!("out[{} * n + i] += {number};", 1 + self.random.below(3)),
