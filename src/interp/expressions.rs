@@ -96,7 +96,7 @@ impl Machine<'_> {
         let expr = &body[id];
         match &expr.kind {
             _ if expr.ty.scalar().is_some() => self.scalar(body, id).map(Value::Scalar),
-            Kind::Local(local) if !matches!(self.slot(*local), Value::Cell(_)) => Ok(self.slot(*local).clone()),
+            Kind::Local(local) if self.slot(*local).is_light() => Ok(self.slot(*local).clone()),
             _ => self.compound(body, id),
         }
     }
@@ -114,6 +114,13 @@ impl Machine<'_> {
             return self.on_new_stack(body[id].span, |machine| machine.compound(body, id));
         }
         let Expr { kind, ty, span } = &body[id];
+        if ty.size() >= super::room::LARGE {
+            self.make_room(
+                ty.size(),
+                matches!(kind, Kind::Repeat(_) | Kind::Aggregate(..) | Kind::Elementwise(..)),
+                *span,
+            )?;
+        }
         let unit = |()| Value::UNIT;
         let outcome = match kind {
             Kind::Bytes(bytes) if ty.is_plain() => Ok(Value::Bytes(bytes.clone())),

@@ -15,6 +15,7 @@ mod launch;
 mod natives;
 mod places;
 mod regions;
+mod room;
 mod routine;
 mod show;
 mod value;
@@ -31,7 +32,7 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// A step is a call, or one round of a loop.
+/// A step is a call, one round of a loop, or 64 bytes of a large value.
 const MAX_CONSTANT_STEPS: u32 = 20_000_000;
 const STEPS_BETWEEN_POLLS: u32 = 4096;
 /// What must be left of the native stack for the work that the deepest expression may do.
@@ -84,6 +85,7 @@ pub struct Machine<'r> {
     /// The value that the jump carries.
     carried: Value,
     steps_left: u32,
+    bytes_passed: usize,
     depth: usize,
     /// The address below which the native stack must grow.
     stack_floor: usize,
@@ -119,6 +121,7 @@ impl<'r> Machine<'r> {
             jump: Jump::Return,
             carried: Value::UNIT,
             steps_left,
+            bytes_passed: 0,
             depth: 0,
             stack_floor: 0,
             stack_segments: 0,
@@ -175,10 +178,7 @@ impl<'r> Machine<'r> {
     fn poll(&mut self) -> Flow<()> {
         self.steps_left = STEPS_BETWEEN_POLLS;
         match &self.host {
-            None => {
-                Err(Diagnostic::fault(format!("this takes more than {MAX_CONSTANT_STEPS} loop rounds and calls"))
-                    .into())
-            }
+            None => Err(Diagnostic::fault(format!("this takes more than {MAX_CONSTANT_STEPS} steps")).into()),
             Some(host) if host.session.runtime.settings.cancel.load(Relaxed) => Err(Diagnostic::cancelled().into()),
             Some(_) => Ok(()),
         }

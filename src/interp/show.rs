@@ -11,6 +11,8 @@ use crate::types::format::{Align, Spec, Style};
 use crate::types::{Scalar, Type, render_plain};
 use std::sync::Arc;
 
+const MAX_TEXT_BYTES: usize = 64 << 20;
+
 #[cold]
 pub(super) fn failed_assertion(message: Option<String>) -> Diagnostic {
     Diagnostic::fault(message.map_or("assertion failed".into(), |message| format!("assertion failed: {message}")))
@@ -39,6 +41,11 @@ impl Machine<'_> {
     }
 
     pub(super) fn show(&mut self, value: &Value, ty: &Type, spec: &Spec, out: &mut String) -> Result<()> {
+        if out.len() + value.text().len() > MAX_TEXT_BYTES {
+            return Err(Diagnostic::fault(format!(
+                "this text is longer than {MAX_TEXT_BYTES} bytes, which is the limit"
+            )));
+        }
         match value {
             Value::Scalar(_) | Value::Bytes(_) => value.with_bytes(ty, |bytes| render_plain(ty, bytes, spec, out)),
             Value::Parts(parts) => ty.render_parts(out, |at, out| match (&parts[at], ty.part(at)) {

@@ -50,7 +50,6 @@ pub struct Report {
     pub args: Vec<Value>,
 }
 
-#[derive(Clone)]
 pub enum Stmt {
     /// Computes a pure value.
     Let(Value),
@@ -109,6 +108,41 @@ pub enum Stmt {
         result: Value,
         value: Value,
     },
+}
+
+// Statements may nest deeper than a small stack could follow, so cloning and dropping them grow it.
+impl Clone for Stmt {
+    fn clone(&self) -> Stmt {
+        with_stack(|| match *self {
+            Stmt::Let(value) => Stmt::Let(value),
+            Stmt::Get(value, var) => Stmt::Get(value, var),
+            Stmt::Set(var, value) => Stmt::Set(var, value),
+            Stmt::Load(value, at) => Stmt::Load(value, at),
+            Stmt::Store(at, value) => Stmt::Store(at, value),
+            Stmt::Atomic { result, op, at, operand, expected } => Stmt::Atomic { result, op, at, operand, expected },
+            Stmt::Fence => Stmt::Fence,
+            Stmt::If { test, ref then, ref otherwise, span } => {
+                Stmt::If { test, then: then.clone(), otherwise: otherwise.clone(), span }
+            }
+            Stmt::Block(label, ref body) => Stmt::Block(label, body.clone()),
+            Stmt::Break(label, span) => Stmt::Break(label, span),
+            Stmt::Loop(ref body) => Stmt::Loop(body.clone()),
+            Stmt::For(ref counted) => Stmt::For(counted.clone()),
+            Stmt::Fault(ref report) => Stmt::Fault(report.clone()),
+            Stmt::Print(ref report) => Stmt::Print(report.clone()),
+            Stmt::Barrier(scope, span) => Stmt::Barrier(scope, span),
+            Stmt::Shuffle { result, value, lane, span } => Stmt::Shuffle { result, value, lane, span },
+            Stmt::Ballot { result, test, span } => Stmt::Ballot { result, test, span },
+            Stmt::Require(scope, value, span) => Stmt::Require(scope, value, span),
+            Stmt::Uniform { scope, result, value } => Stmt::Uniform { scope, result, value },
+        })
+    }
+}
+
+impl Drop for Stmt {
+    fn drop(&mut self) {
+        self.lists_mut().for_each(|inner| with_stack(|| inner.clear()));
+    }
 }
 
 /// Visits each statement at any depth, before those inside it.
