@@ -152,6 +152,37 @@ fn ten_thousand_regions_leave_memory_flat() {
     job.finish().unwrap();
 }
 
+/// It holds for any number of PEs.
+fn teams_and_regions_work_from_rust() {
+    let (job, all) = (Job::join().unwrap(), engine().world().unwrap());
+    let (me, pes) = (all.pe(), all.num_pes());
+    let words = all.region::<u32>(4).unwrap();
+    words.slice(1..3).unwrap().put((me + 1) % pes, 1, &[me as u32 + 10]).unwrap();
+    words.reinterpret::<u8>().unwrap().put_all(12 + me, &[1]).unwrap();
+    let ticket = words.fetch_add(0, 0, 1).unwrap();
+    all.barrier().unwrap();
+    let mut seen = [0; 3];
+    words.get((me + 1) % pes, 1, &mut seen).unwrap();
+    assert_eq!(seen, [0, me as u32 + 10, if pes == 1 { 1 } else { 0x101 }]);
+
+    let last = pes as u32 - 1;
+    assert_eq!((all.all_min(&[ticket]).unwrap(), all.all_max(&[ticket]).unwrap()), (vec![0], vec![last]));
+    assert_eq!(all.all_sum(&[0.5; 99]).unwrap(), [0.5 * pes as f64; 99]);
+    assert_eq!(all.all_gather(&vec![me as i8; me + 1]).unwrap(), [0, 1, 1][..2 * pes - 1]);
+    assert_eq!(all.broadcast(&vec![7u16; 100 * me], pes - 1).unwrap(), vec![7; 100 * (pes - 1)]);
+    assert_eq!(all.broadcast_region(&words.slice(me..4).unwrap(), 0).unwrap().len(), 4);
+    assert_eq!(all.split(me as i64).unwrap().region::<f32>(0).unwrap().team().num_pes(), 1);
+
+    // None of these errors harms the job.
+    assert!(words.put(pes, 0, &[1]).is_err() && words.put(0, usize::MAX, &[1]).is_err());
+    assert!(
+        words.get(0, 2, &mut seen).is_err() && words.slice(3..5).is_err() && all.region::<u64>(usize::MAX).is_err()
+    );
+    assert_eq!(all.all_sum(&vec![1; me]).is_err(), pes > 1);
+    job.finish().unwrap();
+    assert_eq!(all.barrier().is_err(), pes > 1);
+}
+
 fn a_program_that_initialised_mpi_keeps_it() {
     use libloading::os::unix::Library;
     use std::ffi::c_int;
@@ -193,7 +224,11 @@ fn trial(name: &str, is_tried: bool, test: impl FnOnce() + Send + 'static) -> Tr
 }
 
 fn main() {
-    let on_two_pes = named![ten_thousand_regions_leave_memory_flat, a_program_that_initialised_mpi_keeps_it];
+    let on_two_pes = named![
+        teams_and_regions_work_from_rust,
+        ten_thousand_regions_leave_memory_flat,
+        a_program_that_initialised_mpi_keeps_it
+    ];
     if let Ok(wanted) = env::var("GK_TEST_PE") {
         on_two_pes.iter().find(|(name, _)| *name == wanted).unwrap().1();
         return println!("done");
@@ -209,6 +244,7 @@ fn main() {
     ];
     let mut trials = Vec::from(without_mpi.map(|(name, test)| trial(name, true, test)));
     trials.extend(with_mpi.map(|(name, test)| trial(name, support::tries_mpi(), test)));
+    trials.push(trial("a_team_of_one_works_from_rust", true, teams_and_regions_work_from_rust));
     let has_standard = support::tries_mpi() && beside_launcher("libmpi_abi.so.1").is_some();
     trials.extend(named![runs_on_the_standard_interface].map(|(name, test)| trial(name, has_standard, test)));
     trials.extend(on_two_pes.map(|(name, _)| {

@@ -13,7 +13,7 @@ pub mod unstable;
 
 pub use crate::diagnostic::ErrorKind;
 pub use builder::Builder;
-pub use cluster::Job;
+pub use cluster::{Job, Region, RegionElement, Team};
 pub use emit::Target;
 pub use error::Error;
 pub use inputs::is_incomplete;

@@ -159,7 +159,7 @@ impl<'r> Machine<'r> {
     }
 
     #[inline]
-    fn session(&mut self) -> Result<&mut Session<'r>> {
+    pub fn session(&mut self) -> Result<&mut Session<'r>> {
         Ok(&mut self.host()?.session)
     }
 
