@@ -1,4 +1,4 @@
-//! Runs each `.gk` file under `tests/cases` and `examples` through the binary, on every device.
+//! Runs each `.gk` file under `tests/cases` and `examples`, and each in the manual, through the binary, on every device.
 //!
 //! A case runs from its own folder, and its comments say what must happen:
 //!
@@ -38,6 +38,25 @@ fn find_cases(folder: &Path, found: &mut Vec<Case>) {
             find_cases(&path, found);
         } else if name.ends_with(".gk") && !name.starts_with('_') {
             found.push(Case { text: fs::read_to_string(&path).unwrap().trim_start_matches('\u{feff}').into(), path });
+        }
+    }
+}
+
+/// Writes each `gk` block of the manual to `folder`, as a case. The library's page has a test of its own.
+fn extract_examples(repository: &Path, folder: &Path) {
+    let pages = repository
+        .join("docs")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .chain([repository.join("README.md")]);
+    fs::create_dir(folder).unwrap();
+    for page in pages
+        .filter(|page| page.extension().is_some_and(|extension| extension == "md") && !page.ends_with("library.md"))
+    {
+        for (number, block) in fs::read_to_string(&page).unwrap().split("```gk\n").enumerate().skip(1) {
+            let name = format!("{}_{number}.gk", page.file_stem().unwrap().display());
+            fs::write(folder.join(name), block.split("```").next().unwrap()).unwrap();
         }
     }
 }
@@ -111,22 +130,28 @@ impl Case {
     }
 }
 
-fn main() {
+fn main() -> std::process::ExitCode {
     let repository = Path::new(env!("CARGO_MANIFEST_DIR"));
     let root = repository.join("tests/cases");
     let mut cases = Vec::new();
     find_cases(&root, &mut cases);
     find_cases(&repository.join("examples"), &mut cases);
+    let extracted = tempfile::tempdir().unwrap();
+    extract_examples(repository, &extracted.path().join("manual"));
+    find_cases(extracted.path(), &mut cases);
     cases.sort_by(|a, b| a.path.cmp(&b.path));
     let mut trials = Vec::new();
     let devices = [("debug", true), ("cpu", true), ("nvrtc", support::tries_nvrtc()), ("cuda", support::tries_cuda())];
     for (device, is_tried) in devices {
         for case in cases.iter().filter(|case| case.runs_on(device)).cloned() {
-            let relative = case.path.strip_prefix(&root).or(case.path.strip_prefix(repository)).unwrap();
+            let relative = [&root, extracted.path(), repository]
+                .into_iter()
+                .find_map(|base| case.path.strip_prefix(base).ok())
+                .unwrap();
             let name = format!("{device}/{}", relative.with_extension("").display());
             let is_tried = is_tried && (case.directives("pes").all(|count| count == "1") || support::tries_mpi());
             trials.push(Trial::test(name, move || case.run(device)).with_ignored_flag(!is_tried));
         }
     }
-    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
