@@ -60,6 +60,7 @@ impl device::Device for Noting {
 fn runtime() -> Runtime {
     Runtime::new(Settings {
         device: DeviceName::Debug,
+        gpu_turn: 0,
         print: Box::new(|_| Ok(())),
         warn: Box::new(|_| {}),
         cancel: Arc::default(),
