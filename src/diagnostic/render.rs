@@ -30,10 +30,12 @@ impl Diagnostic {
         let primary = self.span.map(|span| (span, &self.label, AnnotationKind::Primary));
         let related = self.related.iter().map(|(span, role)| (*span, role, AnnotationKind::Context));
         let mut marks: Vec<_> = primary.into_iter().chain(related).collect();
-        while let Some(id) = marks.first().map(|(span, ..)| span.file) {
-            let in_file: Vec<_> = marks.extract_if(.., |(span, ..)| span.file == id).collect();
-            let Some(file) = sources.get(id) else { continue };
-            let annotations = in_file.into_iter().map(|(span, label, kind)| {
+        // Each line gets a snippet of its own, which starts with its place.
+        let line_of = |span: Span| (span.file, sources.locate(span).map(|(_, line, _)| line));
+        while let Some(line) = marks.first().map(|(span, ..)| line_of(*span)) {
+            let on_line: Vec<_> = marks.extract_if(.., |(span, ..)| line_of(*span) == line).collect();
+            let Some(file) = sources.get(line.0) else { continue };
+            let annotations = on_line.into_iter().map(|(span, label, kind)| {
                 kind.span(marked(&file.text, span)).label((!label.is_empty()).then(|| clipped(label)))
             });
             group = group.element(Snippet::source(&*file.text).path(&file.name).annotations(annotations));

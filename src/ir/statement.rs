@@ -100,7 +100,7 @@ pub enum Stmt {
     },
 
     // For the uniformity check. No legal kernel has these.
-    /// The value must be the same throughout the scope.
+    /// The scope must reach it together, with the same value.
     Require(Scope, Value, Span),
     /// `result` is `value`, which the library knows to be the same throughout the scope.
     Uniform {

@@ -168,7 +168,8 @@ impl Analysis<'_> {
                 return Err(Diagnostic::refusal(*span, message));
             }
             Stmt::Uniform { scope, .. } => used.min(Spread::allowed(*scope)),
-            Stmt::Require(..) | Stmt::Print(_) | Stmt::Fence => return Ok(()),
+            Stmt::Require(scope, _, span) => return together(*scope, *span, control),
+            Stmt::Print(_) | Stmt::Fence => return Ok(()),
         };
         statement.result().into_iter().for_each(|value| self.values[value.at()] = result);
         Ok(())

@@ -104,6 +104,9 @@ impl Lowering<'_> {
             }
             BlockOp::RequireWholeWarps => {}
             BlockOp::RequireBlockUniform | BlockOp::RequireWarpUniform => {
+                // Even with nothing to compare, this says which threads must get here together.
+                let nothing = self.builder.bool(true);
+                self.builder.emit(Stmt::Require(scope, nothing, span));
                 args[0].each_value(&mut |value| self.builder.emit(Stmt::Require(scope, value, span)));
             }
             BlockOp::Ballot => {

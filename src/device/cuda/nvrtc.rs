@@ -81,6 +81,13 @@ fn failure(error: result::NvrtcError) -> Diagnostic {
     Diagnostic::fault(format!("NVRTC failed: {:?}", error.0))
 }
 
+fn version() -> (i32, i32) {
+    let (mut major, mut minor) = (0, 0);
+    // SAFETY: NVRTC is loaded, and the pointers are to live integers.
+    let _ = load().map(|()| unsafe { sys::nvrtcVersion(&mut major, &mut minor) });
+    (major, minor)
+}
+
 impl Target {
     /// A driver refuses PTX from a newer NVRTC, so machine code is best wherever NVRTC knows the architecture.
     pub fn best(architecture: i32) -> Result<Target> {
@@ -110,16 +117,16 @@ impl Target {
             Target::Cubin(number) => format!("--gpu-architecture=sm_{number}"),
             Target::Ptx(number) => format!("--gpu-architecture=compute_{number}"),
         };
-        OPTIONS.into_iter().map(String::from).chain([architecture]).collect()
+        // It leaves out built-in headers that no kernel here uses, and a sixth of the time.
+        let minimal = (version().0 >= 13).then_some("--minimal");
+        OPTIONS.into_iter().chain(minimal).map(String::from).chain([architecture]).collect()
     }
 }
 
 /// All but the source that compiled code depends on.
 pub fn identity(target: Target) -> Result<String> {
     require()?;
-    let (mut major, mut minor) = (0, 0);
-    // SAFETY: NVRTC is loaded, and the pointers are to live integers.
-    unsafe { sys::nvrtcVersion(&mut major, &mut minor) }.result().map_err(failure)?;
+    let (major, minor) = version();
     Ok(format!("gk {} nvrtc {major}.{minor} {}", env!("CARGO_PKG_VERSION"), target.options().join(" ")))
 }
 
