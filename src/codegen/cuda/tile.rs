@@ -92,7 +92,7 @@ impl<'k> Tiler<'k> {
 
     /// Runs the body for each of some points.
     fn run_points(&mut self, template: &Renaming<'k>, points: Vec<Vec<Value>>) {
-        self.copies = vec![template.clone(); points.len()];
+        (self.copies, self.current) = (vec![template.clone(); points.len()], 0);
         for (copy, point) in self.copies.iter_mut().zip(points) {
             template.from.space.axes.iter().zip(point).for_each(|(axis, index)| copy.define(axis.index, index));
         }
