@@ -2,6 +2,7 @@
 //!
 //! A generic item is checked afresh for each set of arguments, and the library only as far as it is used.
 
+mod application;
 mod body;
 mod infer;
 mod instance;
@@ -97,7 +98,7 @@ impl Program {
             sources: Sources::default(),
             evaluate,
             read_source,
-            modules: vec![Module::default()],
+            modules: vec![Module::default(); 2],
             files: FxHashMap::default(),
             errors: Vec::new(),
             instances: FxHashMap::default(),

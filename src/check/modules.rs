@@ -19,6 +19,8 @@ pub struct ModuleId(pub u32);
 
 impl ModuleId {
     pub const LIBRARY: ModuleId = ModuleId(0);
+    /// What the application has registered.
+    pub const APPLICATION: ModuleId = ModuleId(1);
 }
 
 /// An item, and where its names resolve.
@@ -68,9 +70,12 @@ impl Def {
     }
 
     pub fn native(&self) -> Option<Native> {
-        let function =
-            self.function().filter(|function| function.body.is_none() && self.module == ModuleId::LIBRARY)?;
-        Native::named(self.name(), function.params.len())
+        let function = self.function().filter(|function| function.body.is_none())?;
+        match self.module {
+            ModuleId::LIBRARY => Native::named(self.name(), function.params.len()),
+            ModuleId::APPLICATION => Some(Native::Registered(self.serial)),
+            _ => None,
+        }
     }
 }
 
@@ -95,6 +100,7 @@ impl Module {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Nearness {
     Library,
+    Registered,
     Imported,
     Own,
 }
@@ -201,7 +207,8 @@ impl Program {
                     places.push((Nearness::Imported, *import));
                 }
             }
-            places.extend((module != ModuleId::LIBRARY).then_some((Nearness::Library, ModuleId::LIBRARY)));
+            let everywhere = [(Nearness::Registered, ModuleId::APPLICATION), (Nearness::Library, ModuleId::LIBRARY)];
+            places.extend(everywhere.into_iter().filter(|(_, id)| module != ModuleId::LIBRARY && module != *id));
         }
         let defs = |id: ModuleId| self.module(id).items.get(name).into_iter().flatten();
         places.into_iter().flat_map(|(near, id)| defs(id).map(move |def| (near, def.clone()))).collect()
@@ -240,6 +247,7 @@ impl Program {
     pub fn visible_names(&self, module: ModuleId) -> Vec<&str> {
         let imports = self.module(module).imports.iter().filter(|(alias, _)| alias.is_none());
         let imported = imports.flat_map(|(_, id)| self.module(*id).items.keys().map(|name| &**name));
+        let imported = imported.chain(self.module(ModuleId::APPLICATION).items.keys().map(|name| &**name));
         let public = imported.chain(library::NAMES.iter().map(|(name, _)| *name)).filter(|name| !name.starts_with('_'));
         public.chain(self.module(module).items.keys().map(|name| &**name)).collect()
     }

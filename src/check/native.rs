@@ -20,6 +20,8 @@ pub enum Native {
     Block(BlockOp),
     Host(HostOp),
     Cluster(ClusterOp),
+    /// A function of the application, by the serial of its declaration.
+    Registered(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

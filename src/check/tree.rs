@@ -41,6 +41,8 @@ pub struct Header {
     /// Extents that bind a name come before those that must agree.
     pub extents: Vec<Extent>,
     pub space: Option<Space>,
+    /// What a function returns. `None` for anything else.
+    pub result: Option<Type>,
 }
 
 pub struct Param {

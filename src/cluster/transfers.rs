@@ -173,6 +173,7 @@ impl Stretch<'_> {
             let own = self.region.local().part(self.own_layout())?;
             return session.with_bytes(&own, |session, data| session.fill(destination, data));
         };
+        destination.require_writable()?;
         let in_place = destination.host_address();
         session.finish_transfers_of(destination, true)?;
         let mut pending = match in_place {

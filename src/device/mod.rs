@@ -124,6 +124,41 @@ pub trait Device: Send + Sync {
         Ok(())
     }
 
+    /// Like [`Device::write`], but from pinned memory the copy may go on after the return.
+    ///
+    /// # Safety
+    /// As for [`Device::zero`], and `data` stays valid and unchanged as long.
+    unsafe fn start_write(&self, stream: StreamId, address: u64, data: &[u8]) -> Result<()> {
+        // SAFETY: the caller's promise includes the one that this asks for.
+        unsafe { self.write(stream, address, data) }
+    }
+
+    /// Starts a copy to the host if `into` is pinned memory, and says whether it is.
+    ///
+    /// # Safety
+    /// As for [`Device::zero`], and `into` stays valid and unused as long.
+    unsafe fn start_read(&self, _stream: StreamId, _address: u64, _into: &mut [u8]) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Like [`Device::allocate`], but zeroed host memory that the device can copy by itself.
+    fn allocate_pinned(&self, bytes: usize) -> Result<Option<u64>> {
+        Ok(host_memory::allocate(bytes))
+    }
+
+    /// # Safety
+    /// The address and size are those of a pinned allocation that is not used again.
+    unsafe fn free_pinned(&self, address: u64, bytes: usize) {
+        // SAFETY: the caller's promise is the one that this asks for.
+        unsafe { host_memory::free(address, bytes) }
+    }
+
+    /// The handle of its CUDA context, if it has one.
+    #[cfg(feature = "cudarc")]
+    fn cuda_context(&self) -> Result<Option<usize>> {
+        Ok(None)
+    }
+
     /// A stream lasts as long as the device; the runtime reuses those that scripts drop.
     fn new_stream(&self) -> Result<StreamId> {
         Ok(StreamId::default())
@@ -134,12 +169,12 @@ pub trait Device: Send + Sync {
         Ok(None)
     }
 
-    /// Waits for all streams, hands over what kernels have printed, and gives the first fault since the last call.
+    /// Waits for all streams, hands over what this thread's kernels have printed, and gives their first fault.
     fn synchronise(&self, _observer: Observer) -> Result<()> {
         Ok(())
     }
 
-    /// Whether a kernel that has already run left a fault or a line for [`Device::synchronise`]. It costs one load.
+    /// Whether a kernel of this thread has already left a fault or a line for [`Device::synchronise`]. It is cheap.
     fn has_news(&self) -> bool {
         false
     }

@@ -1,5 +1,6 @@
 //! An engine's settings.
 
+use super::callbacks::{self, Role};
 use super::script::read_source;
 use super::{Engine, Error, Shared, inputs};
 use crate::check::{Program, SourceReader};
@@ -10,6 +11,7 @@ use crate::runtime::{DeviceName, Runtime, Settings};
 use etcetera::BaseStrategy;
 use parking_lot::Mutex;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 /// The settings of an [`Engine`] that is yet to be built.
@@ -31,10 +33,20 @@ impl Default for Builder {
             seed: 0,
             memory_limit: usize::MAX,
             files: true,
-            code_cache: etcetera::choose_base_strategy().ok().map(|folders| folders.cache_dir().join("gk")),
+            code_cache: match std::env::var_os("GK_CACHE").filter(|folder| !folder.is_empty()) {
+                Some(folder) => (folder != "off").then(|| folder.into()),
+                None => etcetera::choose_base_strategy().ok().map(|folders| folders.cache_dir().join("gk")),
+            },
+            cuda_stream: None,
         };
         let device = std::env::var("GK_DEVICE").ok().filter(|name| !name.is_empty());
         Builder { device, color: false, settings }.on_print(|line| writeln!(io::stdout().lock(), "{line}"))
+    }
+}
+
+impl std::fmt::Debug for Builder {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Builder").field("device", &self.device).finish_non_exhaustive()
     }
 }
 
@@ -50,12 +62,14 @@ impl Builder {
     }
 
     /// Takes each printed line, without its line end, in place of standard output. An error is a fault, except that a
-    /// broken pipe cancels the script.
+    /// broken pipe cancels the script. So is a panic. It may be called on any thread, and cannot run gk code.
     pub fn on_print(mut self, print: impl Fn(&str) -> io::Result<()> + Send + Sync + 'static) -> Builder {
         self.settings.print = Box::new(move |line| {
-            print(line).map_err(|error| match error.kind() {
-                io::ErrorKind::BrokenPipe => Diagnostic::cancelled(),
-                _ => Diagnostic::fault(format!("cannot print: {error}")),
+            callbacks::run(Role::Listener, || {
+                print(line).map_err(|error| match error.kind() {
+                    io::ErrorKind::BrokenPipe => Diagnostic::cancelled(),
+                    _ => Diagnostic::fault(format!("cannot print: {error}")),
+                })
             })
         });
         self
@@ -63,7 +77,13 @@ impl Builder {
 
     /// Takes each warning, such as that a GPU is present but not usable.
     pub fn on_warning(mut self, warn: impl Fn(&str) + Send + Sync + 'static) -> Builder {
-        self.settings.warn = Box::new(warn);
+        self.settings.warn = Box::new(move |warning| {
+            // A warning that is lost stops nothing.
+            let _ = callbacks::run(Role::Listener, || {
+                warn(warning);
+                Ok(())
+            });
+        });
         self
     }
 
@@ -85,6 +105,24 @@ impl Builder {
         self
     }
 
+    /// The folder in which compiled GPU code is kept between processes, or `None` to keep none. The default is what
+    /// `GK_CACHE` names (`off` for none), or else `gk` in the user's cache folder.
+    pub fn code_cache(mut self, folder: Option<PathBuf>) -> Builder {
+        self.settings.code_cache = folder;
+        self
+    }
+
+    /// Chooses the GPU of the application's own cudarc stream. The engine works in that stream's context, and its work
+    /// goes to that stream unless it is given another.
+    #[cfg(feature = "cudarc")]
+    pub fn cuda_stream(mut self, stream: Arc<cudarc::driver::CudaStream>) -> Builder {
+        // The handle of a thread's own stream would mean another stream on each thread that shares the engine.
+        const PER_THREAD_STREAM: usize = 2;
+        let (context, is_shared) = (stream.context().clone(), stream.cu_stream() as usize != PER_THREAD_STREAM);
+        self.settings.cuda_stream = Some(if is_shared { stream } else { context.default_stream() });
+        self.device(&format!("cuda:{}", context.ordinal()))
+    }
+
     /// Fails if a named device is not usable.
     pub fn build(self) -> Result<Engine, Error> {
         let Builder { device, color, mut settings } = self;
@@ -98,6 +136,7 @@ impl Builder {
         }
         let mut program = Program::new(evaluate_constant, reader);
         let inputs = Mutex::new(inputs::State::new(&mut program));
-        Ok(Engine(Arc::new(Shared { runtime, program: Mutex::new(program), inputs, color })))
+        let (functions, default_stream) = Default::default();
+        Ok(Engine(Arc::new(Shared { runtime, program: Mutex::new(program), inputs, functions, default_stream, color })))
     }
 }

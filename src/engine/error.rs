@@ -27,6 +27,11 @@ impl Error {
         Error::new(&[error.with_kind(ErrorKind::Refused)], &Sources::default(), color)
     }
 
+    /// The same where there is no engine to ask about colours.
+    pub(super) fn refused(message: String) -> Error {
+        Error::refusal(Diagnostic::fault(message), false)
+    }
+
     /// What kind of failure this is.
     pub fn kind(&self) -> ErrorKind {
         self.kind

@@ -1,6 +1,6 @@
 //! Whole files: checking them, and running their statements and tests.
 
-use super::{Engine, Error};
+use super::{Engine, Error, callbacks};
 use crate::check::tree::LocalId;
 use crate::check::{self, Instance, ModuleId};
 use crate::diagnostic::{Diagnostic, ErrorKind};
@@ -45,11 +45,16 @@ impl Engine {
         let path = path.as_ref();
         let (_, text) =
             read_source(path).map_err(|why| self.refusal(format!("cannot read {}: {why}", path.display())))?;
+        self.check_source(&path.display().to_string(), path.parent().unwrap_or(Path::new("")), &text)
+    }
+
+    /// `folder` is what its imports are relative to.
+    pub(super) fn check_source(&self, name: &str, folder: &Path, text: &str) -> Result<Script, Error> {
         // A failed input takes back the modules made since it began, so none may be made meanwhile.
-        let _inputs = self.0.inputs.lock();
+        let _inputs = self.inputs()?;
         let mut program = self.0.program.lock();
-        let (file, _) = program.sources.add(&path.display().to_string(), &text);
-        let module = program.new_module(path.parent().unwrap_or(Path::new("")));
+        let (file, _) = program.sources.add(name, text);
+        let module = program.new_module(folder);
         let (checked, _) = self.admit(&mut program, module, file, &|_| None)?;
         Ok(Script { engine: self.clone(), module, checked })
     }
@@ -62,6 +67,7 @@ impl Engine {
 impl Script {
     /// Runs its statements. Each of `params` is the name of a `param`, and a constant expression for its value.
     pub fn run(&self, params: &[(&str, &str)]) -> Result<(), Error> {
+        callbacks::require_no_listener()?;
         let mut given = Vec::new();
         for (name, text) in params {
             given.extend(self.param(name, text)?);
@@ -118,6 +124,7 @@ impl Test<'_> {
 
     /// Runs it from the engine's first seed, so that no test depends on those before it.
     pub fn run(&self) -> Result<(), Error> {
+        callbacks::require_no_listener()?;
         let runtime = &self.engine.0.runtime;
         runtime.seed(runtime.settings.seed);
         let outcome = self.instance.body().and_then(|body| self.engine.machine().run(body, vec![]));

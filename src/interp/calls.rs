@@ -95,7 +95,20 @@ impl Machine<'_> {
         type_of: &dyn Fn(usize) -> &'t Type,
         span: Span,
     ) -> Flow<Value> {
-        let (mut body, specialised) = (instance.body()?, &mut None);
+        self.invoke_noting(instance, base, type_of, span, &mut None)
+    }
+
+    /// The same. It leaves in `specialised` what ran in place of a dependent instance.
+    #[inline]
+    pub(super) fn invoke_noting<'t>(
+        &mut self,
+        instance: &Arc<Instance>,
+        base: usize,
+        type_of: &dyn Fn(usize) -> &'t Type,
+        span: Span,
+        specialised: &mut Option<Arc<Instance>>,
+    ) -> Flow<Value> {
+        let mut body = instance.body()?;
         let gathered =
             if body.header.params.iter().any(|param| param.any_rank) { self.flatten(body, base)? } else { vec![] };
         if body.dependent {

@@ -3,6 +3,7 @@
 //! Each call has a frame on one stack of values, with a slot for each local. The same machine computes constants,
 //! with no [`Host`] and a limit on its steps.
 
+mod application;
 mod arrays;
 mod calls;
 mod control;
@@ -20,6 +21,7 @@ mod routine;
 mod show;
 mod value;
 
+pub use application::{HostFunction, HostFunctions};
 pub use value::Value;
 
 use crate::check::Program;
@@ -73,6 +75,7 @@ enum Jump {
 struct Host<'r> {
     session: Session<'r>,
     program: &'r Mutex<Program>,
+    functions: &'r HostFunctions,
 }
 
 pub struct Machine<'r> {
@@ -109,8 +112,8 @@ pub fn evaluate_constant(body: &Arc<Body>) -> Result<Vec<u8>> {
 }
 
 impl<'r> Machine<'r> {
-    pub fn new(runtime: &'r Runtime, program: &'r Mutex<Program>) -> Self {
-        Self::with(Some(Host { session: Session::new(runtime), program }), STEPS_BETWEEN_POLLS)
+    pub fn new(runtime: &'r Runtime, program: &'r Mutex<Program>, functions: &'r HostFunctions) -> Self {
+        Self::with(Some(Host { session: Session::new(runtime), program, functions }), STEPS_BETWEEN_POLLS)
     }
 
     fn with(host: Option<Host<'r>>, steps_left: u32) -> Self {

@@ -53,7 +53,10 @@ impl Machine<'_> {
     ) -> Flow<Value> {
         if let Native::Cluster(op) = native {
             return self.cluster_call(body, op, args, ty, span);
-        } else if !matches!(native, Native::Shape | Native::Bitcast | Native::Atomic(_) | Native::Host(_)) {
+        } else if !matches!(
+            native,
+            Native::Shape | Native::Bitcast | Native::Atomic(_) | Native::Host(_) | Native::Registered(_)
+        ) {
             let mut bits = [0; 3];
             for (bits, arg) in bits.iter_mut().zip(args) {
                 *bits = self.scalar(body, *arg)?;
@@ -74,6 +77,7 @@ impl Machine<'_> {
         Ok(match native {
             Native::Shape => Value::of_words(layout_of(&values[0])?.extents().iter().map(|extent| *extent as u64)),
             Native::Atomic(op) => self.atomic(op, body[args[0]].ty.element(), &values)?,
+            Native::Registered(serial) => self.host_function(serial, &values).map_err(|error| error.at(span))?,
             Native::Host(op) => {
                 let outer = self.session()?.origin;
                 self.session()?.origin = if span.in_library() { outer } else { span };

@@ -88,6 +88,15 @@ impl Place {
         self
     }
 
+    /// The variable or array that a borrowed place is in.
+    pub(super) fn holder(&self) -> Value {
+        match &self.root {
+            Root::Held(value) => value.clone(),
+            Root::Device(array) => Value::Array(array.clone()),
+            Root::Slot(_) => Value::UNIT,
+        }
+    }
+
     pub(super) fn cell(&self) -> Option<&Cell> {
         if let Root::Held(Value::Cell(cell)) = &self.root { Some(cell) } else { None }
     }

@@ -59,7 +59,7 @@ impl Value {
     }
 
     /// A tuple, struct or fixed array whose parts are yet to be set.
-    pub(super) fn blank(ty: &Type) -> Value {
+    pub fn blank(ty: &Type) -> Value {
         if ty.is_plain() {
             Value::Bytes(std::iter::repeat_n(0, ty.size()).collect())
         } else {
@@ -85,7 +85,7 @@ impl Value {
         if let Value::Scalar(bits) = self { *bits } else { 0 }
     }
 
-    pub(super) fn text(&self) -> &str {
+    pub fn text(&self) -> &str {
         if let Value::Str(text) = self { text } else { "" }
     }
 
@@ -101,7 +101,7 @@ impl Value {
 
     /// Writes all that is plain in it to the start of `bytes`.
     #[inline]
-    pub(super) fn write_to(&self, ty: &Type, bytes: &mut [u8]) {
+    pub fn write_to(&self, ty: &Type, bytes: &mut [u8]) {
         match (self, ty) {
             (Value::Scalar(bits), Type::Scalar(scalar)) => scalar.write(*bits, bytes),
             (Value::Bytes(own), _) => bytes[..own.len()].copy_from_slice(own),
@@ -114,7 +114,7 @@ impl Value {
 
     /// Lends the bytes of a plain value.
     #[inline]
-    pub(super) fn with_bytes<T>(&self, ty: &Type, read: impl FnOnce(&[u8]) -> T) -> T {
+    pub fn with_bytes<T>(&self, ty: &Type, read: impl FnOnce(&[u8]) -> T) -> T {
         match self {
             Value::Bytes(bytes) => read(bytes),
             _ => read(&self.bits().to_le_bytes()[..ty.size().min(8)]),
@@ -122,7 +122,7 @@ impl Value {
     }
 
     /// A field or fixed-array element of a value of type `ty`.
-    pub(super) fn part(&self, ty: &Type, at: usize) -> Value {
+    pub fn part(&self, ty: &Type, at: usize) -> Value {
         match (self, ty.part(at)) {
             (Value::Bytes(bytes), Some((part, offset))) => Value::plain(part, &bytes[offset..]),
             (Value::Parts(parts), Some(_)) => parts[at].clone(),
@@ -130,7 +130,7 @@ impl Value {
         }
     }
 
-    pub(super) fn set_part(&mut self, ty: &Type, at: usize, value: Value) {
+    pub fn set_part(&mut self, ty: &Type, at: usize, value: Value) {
         match (self, ty.part(at)) {
             (Value::Bytes(bytes), Some((part, offset))) => value.write_to(part, &mut Arc::make_mut(bytes)[offset..]),
             (Value::Parts(parts), Some(_)) => Arc::make_mut(parts)[at] = value,

@@ -58,6 +58,7 @@ pub struct Arguments {
     /// For each buffer: what keeps it alive, the bytes that are lent, and whether they may be written.
     pub(super) accesses: Vec<(Arc<Buffer>, Range<usize>, bool)>,
     pub(super) is_empty_space: bool,
+    pub(super) writes_read_only: bool,
     claims: Vec<Claim>,
     pieces: Vec<Piece>,
     constants: Vec<u8>,
@@ -73,6 +74,7 @@ impl Arguments {
         self.pieces.clear();
         self.constants.clear();
         self.is_empty_space = false;
+        self.writes_read_only = false;
     }
 
     /// Adds to the key alone. The first words must say what is launched, and settle the type of each argument.
@@ -111,6 +113,7 @@ impl Arguments {
     /// A view, or one value in device memory if the array's rank is 0.
     pub fn array(&mut self, array: &Array, writes: bool, is_const: bool) {
         let (layout, start) = (array.layout(), self.inputs.len());
+        self.writes_read_only |= writes && array.is_read_only;
         self.buffers.push(array.address());
         self.accesses.push((array.buffer.clone(), layout.range(), writes));
         self.inputs.extend(layout.extents().iter().map(|extent| *extent as u64));

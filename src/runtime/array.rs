@@ -2,6 +2,7 @@
 
 use super::pool::Buffer;
 use super::{Device, Layout};
+use crate::device::ALLOCATION_ALIGN;
 use crate::diagnostic::{Diagnostic, Result};
 use rustc_hash::FxBuildHasher;
 use std::hash::BuildHasher;
@@ -14,12 +15,30 @@ pub struct Array {
     layout: Layout,
     /// Names the allocation's shape, or the reshape, that this is a part of.
     pub(super) frame: u64,
+    /// Host code can make any view writable, so what Rust lends with `&` is guarded at run time.
+    pub(super) is_read_only: bool,
+}
+
+#[cold]
+pub(super) fn read_only_fault() -> Diagnostic {
+    Diagnostic::fault("this writes to an array that Rust lent for reading").help("pass it with `&mut`, or `copy` it")
 }
 
 impl Array {
     /// `layout` must fit the buffer.
     pub(super) fn new(buffer: Arc<Buffer>, layout: Layout) -> Array {
-        Array { buffer, layout, frame: FxBuildHasher.hash_one((layout.offset, layout.element_size, layout.extents())) }
+        let frame = FxBuildHasher.hash_one((layout.offset, layout.element_size, layout.extents()));
+        Array { buffer, layout, frame, is_read_only: false }
+    }
+
+    /// The same elements, which cannot be written through the result or its parts if `is_read_only`.
+    pub fn read_only(self, is_read_only: bool) -> Array {
+        Array { is_read_only, ..self }
+    }
+
+    #[inline]
+    pub fn require_writable(&self) -> Result<()> {
+        if self.is_read_only { Err(read_only_fault()) } else { Ok(()) }
     }
 
     #[inline]
@@ -40,7 +59,7 @@ impl Array {
     /// Other elements of the same storage.
     pub fn part(&self, layout: Layout) -> Result<Array> {
         self.buffer.require(layout.range())?;
-        Ok(Array { buffer: self.buffer.clone(), layout, frame: self.frame })
+        Ok(Array { buffer: self.buffer.clone(), layout, ..*self })
     }
 
     pub fn is_same_view(&self, other: &Array) -> bool {
@@ -57,7 +76,7 @@ impl Array {
         }
         let mut layout = layout;
         layout.offset = self.layout.offset;
-        Ok(Array::new(self.buffer.clone(), layout))
+        Ok(Array::new(self.buffer.clone(), layout).read_only(self.is_read_only))
     }
 
     pub fn reshaped(&self, shape: &[usize]) -> Result<Array> {
@@ -75,8 +94,8 @@ impl Array {
         let row_bytes = shape[last] * self.layout.element_size;
         if size == 0 || !row_bytes.is_multiple_of(size) {
             return Err(Diagnostic::fault(format!("cannot reinterpret {row_bytes} bytes as elements of {size} bytes")));
-        } else if !self.layout.offset.is_multiple_of(align) && self.layout.bytes() > 0 {
-            let offset = self.layout.offset;
+        } else if !self.address().is_multiple_of(align as u64) && self.layout.bytes() > 0 {
+            let offset = self.layout.offset + self.buffer.address() as usize % ALLOCATION_ALIGN;
             let message =
                 format!("cannot reinterpret an array that starts at byte {offset}: it must be aligned to {align}");
             return Err(Diagnostic::fault(message));

@@ -99,7 +99,10 @@ impl Runtime {
             return Ok(device.clone());
         }
         let backend: Box<dyn device::Device> = match name {
-            DeviceName::Cuda(ordinal) => Box::new(cuda::Cuda::new(ordinal, self.settings.code_cache.clone())?),
+            DeviceName::Cuda(ordinal) => {
+                let foreign = self.settings.cuda_stream.clone().filter(|stream| stream.context().ordinal() == ordinal);
+                Box::new(cuda::Cuda::new(ordinal, self.settings.code_cache.clone(), foreign)?)
+            }
             DeviceName::Debug => Box::new(debug::Debug::default()),
             DeviceName::Cpu | DeviceName::Auto | DeviceName::OwnGpu => Box::new(cpu::Cpu::new()?),
         };

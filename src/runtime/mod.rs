@@ -4,9 +4,11 @@
 
 mod arguments;
 mod array;
+mod cancelling;
 mod cuda_dump;
 mod devices;
 mod layout;
+mod lending;
 mod outside;
 mod overlap;
 mod pool;
@@ -21,17 +23,19 @@ pub use arguments::{Arguments, Claim, Owner};
 pub use array::Array;
 pub use devices::{Device, DeviceName, Stream};
 pub use layout::Layout;
+pub use lending::{Holds, PinnedMemory};
 pub use outside::Transfer;
 pub use pool::Loan;
 pub use session::Session;
 pub use transfer::{Filling, host_bytes};
 pub use variants::Launched;
 
+use crate::device::cuda::ForeignStream;
 use crate::diagnostic::Result;
 use parking_lot::Mutex;
 use pool::Budget;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 pub type Printer = Box<dyn Fn(&str) -> Result<()> + Send + Sync>;
@@ -54,6 +58,8 @@ pub struct Settings {
     pub files: bool,
     /// Where compiled GPU code is kept between processes.
     pub code_cache: Option<PathBuf>,
+    /// The default stream of its GPU, in whose context gk then works.
+    pub cuda_stream: Option<ForeignStream>,
 }
 
 pub struct Runtime {
@@ -68,6 +74,8 @@ pub struct Runtime {
     variants: variants::Cache,
     compiles: AtomicU64,
     launches: AtomicU64,
+    /// How many sessions a request to cancel would last for.
+    running: AtomicUsize,
     /// The seed, and how many draws there have been since it was set.
     random: Mutex<[u64; 2]>,
 }
@@ -76,7 +84,19 @@ impl Runtime {
     pub fn new(settings: Settings) -> Runtime {
         let (load_watcher, devices, automatic, own_gpu, variants, compiles, launches) = Default::default();
         let (budget, random) = (Arc::new(Budget::new(settings.memory_limit)), Mutex::new([settings.seed, 0]));
-        Runtime { settings, load_watcher, devices, automatic, own_gpu, budget, variants, compiles, launches, random }
+        Runtime {
+            settings,
+            load_watcher,
+            devices,
+            automatic,
+            own_gpu,
+            budget,
+            variants,
+            compiles,
+            launches,
+            running: 0.into(),
+            random,
+        }
     }
 
     /// The fields of the library's `Stats`, in order.

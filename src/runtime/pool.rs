@@ -4,7 +4,8 @@ use super::streams::Uses;
 use super::{Array, Device, Layout, Runtime};
 use crate::device::{ALLOCATION_ALIGN, StreamId};
 use crate::diagnostic::{Diagnostic, Result};
-use parking_lot::Mutex;
+use parking_lot::lock_api::RawRwLock as _;
+use parking_lot::{Mutex, RawRwLock};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -53,8 +54,10 @@ pub struct Buffer {
     stream: StreamId,
     /// They outlast the buffer, so that the memory's next owner waits for them too.
     pub uses: Mutex<Uses>,
-    /// The memory of a [`Loan`] is not the pool's.
-    is_lent: bool,
+    /// See [`Holds`](super::Holds).
+    pub turn: RawRwLock,
+    /// Its memory is not the pool's.
+    pub is_lent: bool,
 }
 
 /// Host memory that something else owns, and lends to arrays. It counts as live for as long as the loan lasts.
@@ -70,6 +73,12 @@ fn size_class(bytes: usize) -> usize {
 }
 
 impl Buffer {
+    /// Memory that something else owns.
+    pub fn lent(device: Arc<Device>, address: u64, bytes: usize) -> Buffer {
+        let (stream, uses) = Default::default();
+        Buffer { device, address, bytes, stream, uses, turn: RawRwLock::INIT, is_lent: true }
+    }
+
     #[inline]
     pub fn address(&self) -> u64 {
         self.address
@@ -123,10 +132,8 @@ impl Loan {
     /// `address` is the same each time. It is aligned as an allocation, and that of initialised host memory of the
     /// loan's size, which stays valid while it [is held](Loan::is_held).
     pub unsafe fn array(&mut self, address: u64, layout: Layout) -> Result<Array> {
-        let buffer = self.buffer.upgrade().unwrap_or_else(|| {
-            let (stream, uses) = Default::default();
-            Arc::new(Buffer { device: self.device.clone(), address, bytes: self.bytes, stream, uses, is_lent: true })
-        });
+        let buffer =
+            self.buffer.upgrade().unwrap_or_else(|| Arc::new(Buffer::lent(self.device.clone(), address, self.bytes)));
         self.buffer = Arc::downgrade(&buffer);
         buffer.require(layout.range())?;
         Ok(Array::new(buffer, layout))
@@ -160,7 +167,15 @@ impl Device {
         pool.live += bytes;
         pool.peak = pool.peak.max(pool.live);
         Ok(Some((
-            Buffer { device: self.clone(), address, bytes, stream, uses: Mutex::new(uses), is_lent: false },
+            Buffer {
+                device: self.clone(),
+                address,
+                bytes,
+                stream,
+                uses: Mutex::new(uses),
+                turn: RawRwLock::INIT,
+                is_lent: false,
+            },
             is_zero,
         )))
     }

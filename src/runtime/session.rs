@@ -1,10 +1,13 @@
 //! One run of host code: where its work goes, and what it has not yet waited for.
 
+use super::array::read_only_fault;
+use super::cancelling::Running;
 use super::outside::UnderWay;
 use super::{Arguments, Array, Device, Layout, Runtime, Stream};
 use crate::device::{Launch, Observer, StreamId};
 use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::ir::Kernel;
+use smallvec::SmallVec;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -15,7 +18,8 @@ pub struct Session<'r> {
     /// The user's latest call, which faults inside the library name.
     pub origin: Span,
     /// The devices that may still be at work.
-    busy: Vec<Arc<Device>>,
+    busy: SmallVec<[Arc<Device>; 2]>,
+    _running: Running<'r>,
     pub(super) under_way: Vec<UnderWay>,
 }
 
@@ -27,7 +31,14 @@ impl Runtime {
 
 impl<'r> Session<'r> {
     pub fn new(runtime: &'r Runtime) -> Self {
-        Session { runtime, stream: None, origin: Span::default(), busy: Vec::new(), under_way: Vec::new() }
+        Session {
+            runtime,
+            stream: None,
+            origin: Span::default(),
+            busy: SmallVec::new(),
+            under_way: Vec::new(),
+            _running: Running::begin(runtime),
+        }
     }
 
     /// The current device.
@@ -50,7 +61,7 @@ impl<'r> Session<'r> {
 
     /// The stream for work that is about to be given to `device`.
     #[inline]
-    fn begin_work(&mut self, device: &Arc<Device>) -> StreamId {
+    pub(super) fn begin_work(&mut self, device: &Arc<Device>) -> StreamId {
         if !device.is_host() && !self.busy.iter().any(|known| Arc::ptr_eq(known, device)) {
             self.busy.push(device.clone());
         }
@@ -59,6 +70,7 @@ impl<'r> Session<'r> {
 
     /// The stream on which these bytes of the storage of `array` may now be written.
     pub(super) fn begin_write(&mut self, array: &Array, range: std::ops::Range<usize>) -> Result<StreamId> {
+        array.require_writable()?;
         array.buffer.require(range.clone())?;
         self.clear_the_way(&array.buffer, &range, true)?;
         let stream = self.begin_work(array.device());
@@ -119,6 +131,8 @@ impl<'r> Session<'r> {
         if let Some((stray, ..)) = arguments.accesses.iter().find(|(buffer, ..)| !Arc::ptr_eq(&buffer.device, device)) {
             let message = format!("an array is on {}, and this launch is on {}", stray.device.name(), device.name());
             return Err(Diagnostic::fault(message).help("move it with `to(a, device())`, or launch inside `on`"));
+        } else if arguments.writes_read_only {
+            return Err(read_only_fault());
         } else if arguments.is_empty_space {
             return Ok(());
         } else if self.runtime.settings.cancel.load(Relaxed) {

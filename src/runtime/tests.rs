@@ -68,6 +68,7 @@ fn runtime() -> Runtime {
         memory_limit: usize::MAX,
         files: false,
         code_cache: None,
+        cuda_stream: None,
     })
 }
 

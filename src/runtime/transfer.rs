@@ -91,6 +91,7 @@ impl Session<'_> {
         if !array.device().is_host() {
             return self.write(array, offset, &bits.to_le_bytes()[..ty.size()]);
         }
+        array.require_writable()?;
         array.buffer.require(offset..offset + ty.size())?;
         self.clear_the_way(&array.buffer, &(offset..offset + ty.size()), true)?;
         // SAFETY: this is initialised host memory, whose range was just checked, and no kernel is using it.
@@ -141,7 +142,8 @@ impl Session<'_> {
         Layout::collapse(&mut layouts);
         let (size, rank) = (layouts[0].element_size, layouts[0].extents().len());
         // Any type of this size will do, so take the widest word that every address allows.
-        let bits = layouts.iter().flat_map(|it| it.strides().iter().chain([&it.offset])).fold(size, |all, n| all | n);
+        let starts = (target.address() | source.address()) as usize;
+        let bits = layouts.iter().flat_map(Layout::strides).fold(size | starts, |all, n| all | n);
         let word = [Scalar::U8, Scalar::U16, Scalar::U32, Scalar::U64][bits.trailing_zeros().min(3) as usize];
         let element = Type::Fixed(Arc::new(Type::Scalar(word)), size / word.size());
         let mut arguments = Arguments::default();

@@ -76,6 +76,8 @@ impl<'p> Checker<'p> {
         self.draft.result = Some(result.clone());
         let root = self.expr_of(body, &result);
         self.infer.apply_defaults(0);
+        let returns = def.function().is_some() && !def.is_kernel();
+        let header = Header { result: self.infer.settle(&result).ok().filter(|_| returns), ..header };
         let body = self.finish(def.name().clone(), def.item.name.span, header, root)?;
         Some(Body { fast: def.has_attribute("fast"), dependent: self.dependent, ..body })
     }

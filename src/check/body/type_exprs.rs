@@ -173,6 +173,12 @@ impl Checker<'_> {
         }
     }
 
+    /// The struct or alias `def`, which has no generics, if it is plain.
+    pub fn plain_type(&mut self, def: &Arc<Def>) -> Option<Type> {
+        let ty = self.defined_type(def, &[], def.item.name.span);
+        self.infer.settle(&ty).ok().filter(Type::is_plain)
+    }
+
     /// The struct or alias `def` with these generic arguments.
     pub(super) fn defined_type(&mut self, def: &Arc<Def>, generics: &[Ty], used_at: Span) -> Ty {
         if let Some(known) = self.program.types.get(&def.serial) {

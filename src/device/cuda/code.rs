@@ -1,7 +1,6 @@
 //! A loaded kernel, and its launches.
 
 use super::context::{Context, checked};
-use super::handle;
 use crate::codegen::cuda::{FLAT_BLOCK, MAX_Y, Program};
 use crate::device::{Code, Launch};
 use crate::diagnostic::{Diagnostic, Result};
@@ -29,12 +28,6 @@ impl Module {
     /// The context is current, and `image` is what NVRTC made of the program.
     pub fn load(context: Arc<Context>, mut program: Program, image: &[u8], sites: Arc<Sites>) -> Result<Module> {
         const ACTION: &str = "load a kernel";
-        if program.reports {
-            let reports = context.open_reports()?;
-            if program.prints {
-                reports.open_log()?;
-            }
-        }
         program.source = String::new();
         let entry = CString::new(program.entry.as_str()).unwrap_or_default();
         // SAFETY: the image is a whole CUBIN, or PTX with its closing zero.
@@ -109,8 +102,9 @@ impl Code for Module {
             words.push(shared as u64);
         }
         self.context.enter()?;
-        let reports = self.context.reports.get().filter(|_| program.reports);
-        let mut tags = reports.map(|reports| (reports.address, reports.lock()));
+        let reports = program.reports.then(|| self.context.desks.own()).transpose()?;
+        reports.iter().filter(|_| program.prints).try_for_each(|reports| reports.open_log())?;
+        let mut tags = reports.as_ref().map(|reports| (reports.address, reports.lock()));
         if let Some((address, tags)) = &mut tags {
             words.extend([*address, tags.tag(&self.sites, launch.origin).into()]);
         }
@@ -125,7 +119,7 @@ impl Code for Module {
                 grid,
                 block,
                 shared as u32,
-                handle(launch.stream),
+                self.context.stream(launch.stream),
                 &mut params,
             )
         })

@@ -1,12 +1,13 @@
-//! A GPU's primary context, with its streams and events.
+//! A GPU's primary context or the application's own, with its streams and events.
 
-use super::handle;
-use super::reports::Reports;
+use super::ForeignStream;
+use super::desks::Desks;
+use super::staging::Lane;
 use crate::device::{Event, StreamId};
 use crate::diagnostic::{Diagnostic, Result};
 use cudarc::driver::{result, sys};
 use parking_lot::Mutex;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 /// Words a failure of the driver. `action` finishes "the GPU could not".
 pub fn checked<T>(action: &str, outcome: Result<T, result::DriverError>) -> Result<T> {
@@ -30,17 +31,20 @@ pub fn checked<T>(action: &str, outcome: Result<T, result::DriverError>) -> Resu
 pub struct Context {
     device: sys::CUdevice,
     /// The `CUcontext`, which the driver lets any thread use.
-    handle: usize,
+    pub handle: usize,
+    /// It keeps its context alive.
+    foreign: Option<ForeignStream>,
     /// The compute capability, as in `90`.
     pub architecture: i32,
     pub multiprocessors: u64,
     pub shared_limit: usize,
-    pub reports: OnceLock<Reports>,
+    pub desks: Desks,
+    pub lanes: Mutex<Vec<Lane>>,
     streams: Mutex<Vec<StreamId>>,
 }
 
 impl Context {
-    pub fn new(ordinal: usize) -> Result<Context> {
+    pub fn new(ordinal: usize, foreign: Option<ForeignStream>) -> Result<Context> {
         use sys::CUdevice_attribute::*;
         let device = checked("be opened", result::device::get(ordinal as i32))?;
         // SAFETY: the driver has just given this device.
@@ -52,10 +56,15 @@ impl Context {
                 + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
             multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u64,
             shared_limit: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize,
-            // SAFETY: as above. `drop` releases it.
-            handle: checked("be opened", unsafe { result::primary_ctx::retain(device) })? as usize,
+            handle: match &foreign {
+                Some(stream) => stream.context().cu_ctx() as usize,
+                // SAFETY: as above. `drop` releases it.
+                None => checked("be opened", unsafe { result::primary_ctx::retain(device) })? as usize,
+            },
+            foreign,
             device,
-            reports: OnceLock::new(),
+            desks: Desks::default(),
+            lanes: Mutex::default(),
             streams: Mutex::default(),
         })
     }
@@ -67,13 +76,13 @@ impl Context {
         checked("be reached", unsafe { result::ctx::set_current(self.handle as sys::CUcontext) })
     }
 
-    /// The reports, made on first use. The context is current.
-    pub fn open_reports(&self) -> Result<&Reports> {
-        if let Some(reports) = self.reports.get() {
-            return Ok(reports);
+    /// A stream's number is its handle, except that 0 stands for the application's stream if it has given one.
+    #[inline]
+    pub fn stream(&self, stream: StreamId) -> sys::CUstream {
+        match &self.foreign {
+            Some(foreign) if stream == StreamId::default() => foreign.cu_stream(),
+            _ => stream.0 as sys::CUstream,
         }
-        let reports = Reports::new()?;
-        Ok(self.reports.get_or_init(|| reports))
     }
 
     pub fn new_stream(&self) -> Result<StreamId> {
@@ -89,13 +98,16 @@ impl Drop for Context {
     fn drop(&mut self) {
         // Nothing can be done about a failure here: the context is lost, and what was in it too.
         let _ = self.enter().map(|()| result::ctx::synchronize());
-        self.reports.take();
+        self.desks = Desks::default();
+        self.lanes.get_mut().clear();
         // SAFETY: all work has ended, and no one else has these streams or this reference to the context.
         unsafe {
             for stream in self.streams.get_mut() {
-                let _ = result::stream::destroy(handle(*stream));
+                let _ = result::stream::destroy(stream.0 as sys::CUstream);
             }
-            let _ = result::primary_ctx::release(self.device);
+            if self.foreign.is_none() {
+                let _ = result::primary_ctx::release(self.device);
+            }
         }
     }
 }
@@ -112,7 +124,8 @@ impl Marker {
         let event = checked("make an event", result::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING))?;
         let marker = Marker { context, event: event as usize };
         // SAFETY: the event is new, and a stream lasts as long as its context.
-        checked("record an event", unsafe { result::event::record(event, handle(stream)) }).map(|()| marker)
+        checked("record an event", unsafe { result::event::record(event, marker.context.stream(stream)) })
+            .map(|()| marker)
     }
 
     fn enter(&self) -> Result<sys::CUevent> {
@@ -124,7 +137,7 @@ impl Event for Marker {
     fn delay(&self, stream: StreamId) -> Result<()> {
         let (event, flags) = (self.enter()?, sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT);
         // SAFETY: the event lives as long as `self`, and the stream as long as the context.
-        checked("order two streams", unsafe { result::stream::wait_event(handle(stream), event, flags) })
+        checked("order two streams", unsafe { result::stream::wait_event(self.context.stream(stream), event, flags) })
     }
 
     fn wait(&self) -> Result<()> {

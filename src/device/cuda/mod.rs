@@ -3,8 +3,10 @@
 mod cache;
 mod code;
 mod context;
+mod desks;
 mod nvrtc;
 mod reports;
+mod staging;
 
 use super::{Code, Device, DeviceKind, Event, Observer, StreamId};
 use crate::codegen::cuda::generate;
@@ -12,6 +14,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::Kernel;
 use context::{Context, checked};
 use cudarc::driver::{result, sys};
+use staging::STAGED_BYTES;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -101,16 +104,21 @@ pub fn resources(source: &str) -> Result<Vec<(&'static str, String)>> {
     ])
 }
 
+/// A stream of the application that embeds gk.
+pub type ForeignStream = Arc<cudarc::driver::CudaStream>;
+
 pub struct Cuda {
     name: String,
     ordinal: usize,
     cache: Option<cache::Cache>,
+    foreign: Option<ForeignStream>,
     context: OnceLock<Result<Arc<Context>>>,
 }
 
 impl Cuda {
-    /// `cache` is the folder for compiled code.
-    pub fn new(ordinal: usize, cache: Option<PathBuf>) -> Result<Cuda> {
+    /// `cache` is the folder for compiled code. With `foreign`, the device uses that stream's context, and that stream
+    /// as its default.
+    pub fn new(ordinal: usize, cache: Option<PathBuf>, foreign: Option<ForeignStream>) -> Result<Cuda> {
         let refusal = |why: String| Diagnostic::fault(format!("cannot use `cuda:{ordinal}`: {why}"));
         let count = survey().map_err(|unusable| refusal(unusable.why))?.len();
         if ordinal >= count {
@@ -120,21 +128,29 @@ impl Cuda {
             name: format!("cuda:{ordinal}"),
             ordinal,
             cache: cache.map(cache::Cache::new),
+            foreign,
             context: OnceLock::new(),
         })
     }
 
     /// The context, made current on this thread.
     fn enter(&self) -> Result<&Arc<Context>> {
-        let context =
-            self.context.get_or_init(|| Context::new(self.ordinal).map(Arc::new)).as_ref().map_err(Clone::clone)?;
+        let context = self
+            .context
+            .get_or_init(|| Context::new(self.ordinal, self.foreign.clone()).map(Arc::new))
+            .as_ref()
+            .map_err(Clone::clone)?;
         context.enter().map(|()| context)
     }
 }
 
-/// A stream's number is its handle, and 0 the default stream.
-fn handle(stream: StreamId) -> sys::CUstream {
-    stream.0 as sys::CUstream
+/// Whether the driver copies `data` directly, and so after its call has returned. A context is current.
+fn is_pinned(data: &[u8]) -> bool {
+    let mut kind: u32 = 0;
+    let which = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    // SAFETY: this attribute is an `unsigned int`. The driver refuses an address that it does not know.
+    unsafe { sys::cuPointerGetAttribute((&raw mut kind).cast(), which, data.as_ptr() as u64) }.result().is_ok()
+        && kind != 0
 }
 
 impl Device for Cuda {
@@ -178,31 +194,79 @@ impl Device for Cuda {
     }
 
     unsafe fn zero(&self, stream: StreamId, address: u64, bytes: usize) -> Result<()> {
-        self.enter()?;
+        let stream = self.enter()?.stream(stream);
         // SAFETY: the caller promises that the range is valid until the stream has done this.
-        checked("clear memory", unsafe { result::memset_d8_async(address, 0, bytes, handle(stream)) })
+        checked("clear memory", unsafe { result::memset_d8_async(address, 0, bytes, stream) })
     }
 
     unsafe fn write(&self, stream: StreamId, address: u64, data: &[u8]) -> Result<()> {
-        self.enter()?;
-        // SAFETY: the caller promises the range. From pageable memory the driver has taken the data when this returns;
-        // from pinned memory it has not, so then the stream is waited for.
+        let context = self.enter()?;
+        // SAFETY: the caller promises the range. From pageable memory the data has been taken when the copy has
+        // started; from pinned memory it has not, so then the stream is waited for.
         unsafe {
-            checked("copy to the GPU", result::memcpy_htod_async(address, data, handle(stream)))?;
-            let mut flags = 0;
-            if sys::cuMemHostGetFlags(&mut flags, data.as_ptr().cast_mut().cast()) == sys::CUresult::CUDA_SUCCESS {
-                checked("copy to the GPU", result::stream::synchronize(handle(stream)))?;
+            self.start_write(stream, address, data)?;
+            if is_pinned(data) {
+                checked("copy to the GPU", result::stream::synchronize(context.stream(stream)))?;
             }
         }
         Ok(())
     }
 
+    unsafe fn start_write(&self, stream: StreamId, address: u64, data: &[u8]) -> Result<()> {
+        let context = self.enter()?;
+        let (stream, is_staged) = (context.stream(stream), data.len() >= STAGED_BYTES && !is_pinned(data));
+        // SAFETY: the context is current, and the caller promises the range and `data`.
+        unsafe {
+            let staged = is_staged.then(|| staging::upload(context, stream as usize, address, data)).flatten();
+            staged.unwrap_or_else(|| checked("copy to the GPU", result::memcpy_htod_async(address, data, stream)))
+        }
+    }
+
     unsafe fn read(&self, stream: StreamId, address: u64, into: &mut [u8]) -> Result<()> {
-        self.enter()?;
+        let context = self.enter()?;
+        let (stream, is_staged) = (context.stream(stream), into.len() >= STAGED_BYTES && !is_pinned(into));
         // SAFETY: the caller promises the range, and `into` stays borrowed until the stream has finished the copy.
-        checked("copy from the GPU", unsafe {
-            result::memcpy_dtoh_async(into, address, handle(stream)).and(result::stream::synchronize(handle(stream)))
-        })
+        unsafe {
+            let staged = is_staged.then(|| staging::download(context, stream as usize, address, into)).flatten();
+            staged.unwrap_or_else(|| {
+                let copied = result::memcpy_dtoh_async(into, address, stream).and(result::stream::synchronize(stream));
+                checked("copy from the GPU", copied)
+            })
+        }
+    }
+
+    unsafe fn start_read(&self, stream: StreamId, address: u64, into: &mut [u8]) -> Result<bool> {
+        let stream = self.enter()?.stream(stream);
+        if !is_pinned(into) {
+            return Ok(false);
+        }
+        // SAFETY: the caller promises the range and `into`.
+        checked("copy from the GPU", unsafe { result::memcpy_dtoh_async(into, address, stream) }).map(|()| true)
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<Option<u64>> {
+        self.enter()?;
+        // SAFETY: the context is current, and the memory is initialised before anything else sees it.
+        unsafe {
+            let memory = match result::malloc_host(bytes, sys::CU_MEMHOSTALLOC_PORTABLE) {
+                Err(result::DriverError(sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => return Ok(None),
+                other => checked("pin memory", other)?,
+            };
+            memory.cast::<u8>().write_bytes(0, bytes);
+            Ok(Some(memory as u64))
+        }
+    }
+
+    unsafe fn free_pinned(&self, address: u64, _bytes: usize) {
+        if self.enter().is_ok() {
+            // SAFETY: the caller promises that this is a pinned allocation that is not used again.
+            let _ = unsafe { result::free_host(address as *mut _) };
+        }
+    }
+
+    #[cfg(feature = "cudarc")]
+    fn cuda_context(&self) -> Result<Option<usize>> {
+        Ok(Some(self.enter()?.handle))
     }
 
     fn new_stream(&self) -> Result<StreamId> {
@@ -219,10 +283,10 @@ impl Device for Cuda {
         }
         let context = self.enter()?;
         checked("finish its work", result::ctx::synchronize())?;
-        context.reports.get().map_or(Ok(()), |reports| reports.deliver(observer))
+        context.desks.deliver(observer)
     }
 
     fn has_news(&self) -> bool {
-        matches!(self.context.get(), Some(Ok(context)) if context.reports.get().is_some_and(reports::Reports::has_news))
+        matches!(self.context.get(), Some(Ok(context)) if context.desks.has_news())
     }
 }

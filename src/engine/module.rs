@@ -1,0 +1,224 @@
+//! Compiled source, and calls of its kernels and functions.
+
+use super::argument::{Given, Givens};
+use super::loans::{Loans, Term};
+use super::output::Taken;
+use super::signature::{Signature, bad_argument};
+use super::{Args, Descriptor, Engine, Error, Output, Script};
+use crate::check::ModuleId;
+use crate::diagnostic::{Diagnostic, ErrorKind, Result};
+use crate::interp::{Machine, Value};
+use crate::runtime::Holds;
+use crate::types::Type;
+use parking_lot::{Mutex, RwLock};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+/// How many lists of argument types are remembered for one name.
+const MAX_SIGNATURES: usize = 64;
+
+/// The items of one source, checked. Its statements do not run. A clone is another handle.
+#[derive(Clone)]
+pub struct Module {
+    engine: Engine,
+    id: ModuleId,
+    functions: Arc<Mutex<FxHashMap<Box<str>, Arc<Callee>>>>,
+}
+
+/// A kernel of a [`Module`]. It is compiled when it is first launched, and for each new value of a `const` parameter.
+#[derive(Clone)]
+pub struct Kernel {
+    pub(super) engine: Engine,
+    pub(super) callee: Arc<Callee>,
+}
+
+/// All that one name may mean.
+pub(super) struct Callee {
+    module: ModuleId,
+    name: Box<str>,
+    only_kernels: bool,
+    signatures: RwLock<Vec<Arc<Signature>>>,
+}
+
+/// A call that has returned, though what it launched may still be running.
+pub(super) struct Called {
+    value: Value,
+    ty: Option<Type>,
+    _turn: Holds,
+}
+
+impl Engine {
+    /// Checks `source`. Generic arguments are inferred at each call, and what is checked is kept as long as the engine.
+    pub fn compile(&self, source: &str) -> Result<Module, Error> {
+        self.check_source("<source>", Path::new(""), source).map(Module::from)
+    }
+
+    /// Waits for the device. It gives the first fault of this thread's launches, and prints what they have printed.
+    pub fn synchronize(&self) -> Result<(), Error> {
+        self.with_session(|session| session.synchronise())
+    }
+}
+
+/// The items of a file: see [`Engine::check_file`].
+impl From<Script> for Module {
+    fn from(script: Script) -> Module {
+        Module { engine: script.engine, id: script.module, functions: Arc::default() }
+    }
+}
+
+impl Module {
+    fn callee(&self, name: &str, only_kernels: bool) -> Result<Arc<Callee>, Error> {
+        let mut program = self.engine.0.program.lock();
+        let found = program.lookup(self.id, name);
+        if found.iter().any(|(_, def)| if only_kernels { def.is_kernel() } else { def.function().is_some() }) {
+            return Ok(Arc::new(Callee {
+                module: self.id,
+                name: name.into(),
+                only_kernels,
+                signatures: RwLock::default(),
+            }));
+        }
+        let what = if only_kernels { "kernel" } else { "function" };
+        let error = Diagnostic::new(ErrorKind::Refused, format!("there is no {what} named `{name}`"));
+        Err(Error::refusal(error.suggest(name, program.module(self.id).items.keys()), self.engine.0.color))
+    }
+
+    /// The kernel of this name.
+    pub fn kernel(&self, name: &str) -> Result<Kernel, Error> {
+        Ok(Kernel { engine: self.engine.clone(), callee: self.callee(name, true)? })
+    }
+
+    /// The plain struct or `type` of this name, which has no generics.
+    pub fn descriptor(&self, name: &str) -> Result<Descriptor, Error> {
+        let found = self.engine.0.program.lock().type_named(self.id, name);
+        found.map(Descriptor).ok_or_else(|| self.engine.refusal(format!("there is no plain type named `{name}`")))
+    }
+
+    /// Calls a function or kernel that the source can see, and waits for all that it starts.
+    ///
+    /// ```
+    /// let engine = gk::Engine::new()?;
+    /// let module = engine.compile("fn ends<T>(a: &[T]) -> (T, T) { (min(a), max(a)) }")?;
+    /// let (least, most): (u8, u8) = module.call("ends", (&[7u8, 2, 9][..],))?;
+    /// assert_eq!((least, most), (2, 9));
+    /// # Ok::<(), gk::Error>(())
+    /// ```
+    pub fn call<'h, R: Output>(&self, name: &str, args: impl Args<'h, 'static>) -> Result<R, Error> {
+        let known = self.functions.lock().get(name).cloned();
+        let callee = match known {
+            Some(callee) => callee,
+            None => {
+                let callee = self.callee(name, false)?;
+                self.functions.lock().entry(name.into()).or_insert(callee).clone()
+            }
+        };
+        let (engine, mut givens, mut loans) = (&self.engine, Givens::new(), Loans::new(Term::Call));
+        args.give_all(&mut givens)?;
+        let signature = callee.signature(engine, &givens)?;
+        let mut machine = engine.machine_on(None)?;
+        let called = call(&mut machine, &signature, &mut givens, &mut loans);
+        let Called { value, ty, _turn } = finish(&mut machine, called, loans).map_err(|error| engine.error(error))?;
+        let session = machine.session().map_err(|error| engine.error(error))?;
+        R::take(Taken { engine, session, value, ty: &ty.unwrap_or_else(Type::unit) })
+    }
+}
+
+impl Callee {
+    #[inline]
+    pub fn signature(&self, engine: &Engine, givens: &[Given]) -> Result<Arc<Signature>, Error> {
+        let fits = |known: &&Arc<Signature>| {
+            known.given.len() == givens.len() && givens.iter().zip(&known.given).all(|(given, ty)| given.has_type(ty))
+        };
+        if let Some(known) = self.signatures.read().iter().find(fits) {
+            return Ok(known.clone());
+        }
+        let signature = Arc::new(engine.signature(self.module, &self.name, self.only_kernels, givens)?);
+        let mut known = self.signatures.write();
+        known.truncate(MAX_SIGNATURES - 1);
+        known.insert(0, signature.clone());
+        Ok(signature)
+    }
+}
+
+/// Lends the arguments and makes the call. Only a kernel that has started on a GPU is not waited for.
+pub(super) fn call<'h>(
+    machine: &mut Machine,
+    signature: &Signature,
+    givens: &mut Givens<'h>,
+    loans: &mut Loans<'h>,
+) -> Result<Called> {
+    let Signature { instance, params, .. } = signature;
+    let mut attempt = || {
+        let mut values: SmallVec<[Value; 16]> = SmallVec::new();
+        for (at, (given, wanted)) in givens.drain(..).zip(params).enumerate() {
+            values.push(loans.lend(machine.session()?, given, wanted).map_err(|error| match error.kind {
+                ErrorKind::Refused => bad_argument(instance, at, &error.message),
+                _ => error,
+            })?);
+        }
+        let turn = loans.take_turn()?;
+        let outcome = machine.call_from_outside(instance, values.into_iter(), &|at| &params[at]);
+        let session = machine.session()?;
+        if outcome.is_err() || !instance.def.is_kernel() || session.device()?.is_host() {
+            // A kernel's fault comes before any fault of the host code that ran on after its launch.
+            session.synchronise()?;
+        }
+        outcome.map(|(value, ty)| Called { value, ty, _turn: turn })
+    };
+    let called = attempt();
+    let ended = loans.end_call(machine);
+    called.and_then(|called| ended.map(|()| called))
+}
+
+/// Waits for a call's work, and hands its host data back.
+fn finish(machine: &mut Machine, called: Result<Called>, loans: Loans) -> Result<Called> {
+    let session = machine.session()?;
+    let called = session.synchronise().and(called)?;
+    loans.debts.into_iter().try_for_each(|debt| debt.pay(session)).map(|()| called)
+}
+
+impl Kernel {
+    /// Launches it. The arguments are checked first, and an error names the parameter.
+    ///
+    /// If host data is lent, this waits for the kernel. Otherwise a GPU may still be at work on return, and a fault
+    /// comes from a later call on this thread: at the latest, the next that waits, such as [`Engine::synchronize`].
+    ///
+    /// What is written cannot be lent twice.
+    ///
+    /// ```compile_fail,E0502
+    /// # let kernel = gk::Engine::new()?.compile("")?.kernel("copy")?;
+    /// let mut data = vec![0f32; 4];
+    /// kernel.launch((&data, &mut data))?;
+    /// # Ok::<(), gk::Error>(())
+    /// ```
+    pub fn launch<'h>(&self, args: impl Args<'h, 'static>) -> Result<(), Error> {
+        let mut givens = Givens::new();
+        args.give_all(&mut givens)?;
+        self.launch_given(&mut givens)
+    }
+
+    fn launch_given(&self, givens: &mut Givens) -> Result<(), Error> {
+        let signature = self.callee.signature(&self.engine, givens)?;
+        let (mut machine, mut loans) = (self.engine.machine_on(None)?, Loans::new(Term::Call));
+        let mut called = call(&mut machine, &signature, givens, &mut loans);
+        if loans.lends_host_data {
+            called = finish(&mut machine, called, loans);
+        }
+        called.map(drop).map_err(|error| self.engine.error(error))
+    }
+}
+
+impl fmt::Debug for Module {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Module").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "Kernel({})", self.callee.name)
+    }
+}
