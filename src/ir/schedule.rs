@@ -204,15 +204,28 @@ impl Placement {
 }
 
 /// Puts each list's values among its statements, in the order that all were made. Gives the newest value inside.
-fn insert_values(statements: &mut Vec<Stmt>, placed: &mut impl Iterator<Item = Vec<Value>>) -> Value {
+fn insert_values(graph: &Graph, statements: &mut Vec<Stmt>, placed: &mut impl Iterator<Item = Vec<Value>>) -> Value {
     let mut waiting = placed.next().unwrap_or_default();
     let mut newest = Value(0);
+    // A first arm may have moved behind a second that leaves, and its older values must then wait for it.
+    let mut missing: FxHashSet<Value> = statements.iter().filter_map(Stmt::result).collect();
+    let mut held_back = Vec::new();
     for mut statement in std::mem::take(statements) {
         statement.each_use(|value| newest = newest.max(value));
         newest = newest.max(statement.result().unwrap_or(newest));
-        statement.lists_mut().for_each(|inner| newest = newest.max(with_stack(|| insert_values(inner, placed))));
+        statement.lists_mut().for_each(|inner| newest = newest.max(with_stack(|| insert_values(graph, inner, placed))));
         while let Some(value) = waiting.pop_if(|value| *value <= newest) {
-            statements.push(Stmt::Let(value));
+            if graph.op(value).operands().any(|operand| missing.contains(&operand)) {
+                missing.insert(value);
+                held_back.push(value);
+            } else {
+                missing.remove(&value);
+                statements.push(Stmt::Let(value));
+            }
+        }
+        waiting.extend(held_back.drain(..).rev());
+        if let Some(result) = statement.result() {
+            missing.remove(&result);
         }
         statements.push(statement);
     }
@@ -243,5 +256,5 @@ pub(super) fn place_values(kernel: &mut Kernel) {
         }
     }
     kernel.parameters.reverse();
-    insert_values(&mut kernel.body, &mut placed.into_iter());
+    insert_values(graph, &mut kernel.body, &mut placed.into_iter());
 }

@@ -39,3 +39,21 @@ fn flat_kernels_agree_with_debug() {
 fn block_kernels_agree_with_debug() {
     compare_programs(&[1, 3, 16, 37, 48, 64, 96]);
 }
+
+#[test]
+fn an_arm_that_reads_variables_stays_ahead_of_one_that_breaks() {
+    let source = "kernel k(out: &mut [i64; n]) for i in 0..n {
+        let mut total = i;
+        for round in 0..n {
+            if round <= i {
+                if round % 5 != 3 { total = total * 3 + round; continue; }
+                out[i] += (round + 3) & 24;
+                break;
+            }
+        }
+        out[i] += total;
+    }";
+    let call = Call::new(source, vec![Data::zeros(8, 20)], &[20]);
+    let wanted = call.on_debug().unwrap().remove(0).words;
+    devices().iter().for_each(|device| assert_eq!(call.on(device).unwrap()[0].words, wanted));
+}
