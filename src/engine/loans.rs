@@ -110,7 +110,10 @@ impl<'h> Loans<'h> {
                 let words = shape.iter().flat_map(|extent| (*extent.min(&(i64::MAX as usize)) as u64).to_le_bytes());
                 Ok(Value::Bytes(words.collect()))
             }
-            (Kind::Text(text), _) if *wanted == Type::Str => Ok(Value::Str(text)),
+            (kind, Type::Ref { target, .. }) if !target.is_plain() => {
+                self.lend(session, Given(kind), target).map(Value::borrowed)
+            }
+            (Kind::Text(text), _) => Ok(Value::Str(text)),
             (Kind::Device(_, array, _), _) if !session.runtime.owns(&array) => {
                 Err(refusal("this array belongs to another engine".into()))
             }
@@ -154,7 +157,7 @@ impl<'h> Loans<'h> {
                 }
                 Ok(lent)
             }
-            (kind @ (Kind::Plain(..) | Kind::Parts(_) | Kind::Text(_)), Type::Ref { target, .. }) => {
+            (kind @ (Kind::Plain(..) | Kind::Parts(_)), Type::Ref { target, .. }) => {
                 self.lend(session, Given(kind), target).map(Value::borrowed)
             }
             (Kind::Plain(ty, value), _) => converted(&value, &ty, wanted).map_err(refusal),

@@ -102,15 +102,15 @@ fn padding_and_bools(device: &str) -> Outcome {
     let engine = engine(device);
     engine.register::<Tagged>()?;
     let module = engine.compile(
-        "kernel toggle(a: &mut [Tagged; n]) for i in 0..n { a[i].on = !a[i].on; a[i].id += 1; }
+        "kernel toggle(a: &mut [Tagged; n]) for i in 0..n { a[i].lit = !a[i].lit; a[i].id += 1; }
          fn junk() -> Array<bool> { full(256, 7u8); empty::<bool>(256) }
          fn spoil(flags: &mut [bool; 256]) { flags[..] = junk(); }",
     )?;
-    let one = Tagged { on: true, weight: 0.5, inner: PARTICLE, id: 1 };
+    let one = Tagged { lit: true, weight: 0.5, inner: PARTICLE, id: 1 };
     let (mut host, mut array) = ([one; 3], engine.array(&[one; 3])?);
     module.kernel("toggle")?.launch((&mut host[..],))?;
     module.kernel("toggle")?.launch((&mut array,))?;
-    assert_eq!((host, array.to_vec()?), ([Tagged { on: false, id: 2, ..one }; 3], host.to_vec()));
+    assert_eq!((host, array.to_vec()?), ([Tagged { lit: false, id: 2, ..one }; 3], host.to_vec()));
     let mut flags = vec![false; 256];
     module.call::<()>("spoil", (&mut flags,))?;
     for flags in [flags, module.call("junk", ())?] {
@@ -152,13 +152,16 @@ fn bundles(device: &str) -> Outcome {
         "struct Sparse { scale: f32, at: Array<i32>, values: Array<f32> }
          kernel spread(s: &Sparse, out: &mut [f32]) for i in 0..len(s.at) { out[s.at[i]] = s.scale * s.values[i]; }
          kernel clear(s: &mut Sparse) for i in 0..1 { s.values[i] = 0.0; }
+         fn bump(a: &mut Array<f32>) { a[0] += 1.0; }
          fn make() -> Sparse { Sparse(2.0, array([2i32, 0]), array([1f32, 3.0])) }",
     )?;
     let (scale, mut at, values): (f32, Array<i32>, Array<f32>) = module.call("make", ())?;
     let (mut out, mut own) = ([0f32; 3], [5f32, 6.0]);
     module.kernel("spread")?.launch(((scale, &at, &values), &mut out))?;
     module.kernel("clear")?.launch(((scale, &mut at, &mut own),))?;
-    assert_eq!((out, own), ([6.0, 0.0, 2.0], [0.0, 6.0]));
+    module.call::<()>("bump", (&mut own,))?;
+    module.call::<()>("bump", (&mut values.slice(0, 1..)?,))?;
+    assert_eq!((out, own, values.to_vec()?), ([6.0, 0.0, 2.0], [1.0, 6.0], vec![1.0, 4.0]));
     fails(module.kernel("clear")?.launch(((scale, &mut at, &values),)), "the field `values`: it is written to");
     fails(module.kernel("spread")?.launch(((scale, &at), &mut out)), "the field `values` of `Sparse` is missing");
     Ok(())

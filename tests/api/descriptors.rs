@@ -24,14 +24,14 @@ fn values_are_built_in_every_way() -> Outcome {
     let tagged = Tagged::descriptor()?;
     let inner = || HashMap::from([("mass", Data::from(4)), ("pos", vec![1, 2, 3].into())]);
     let by_position = tagged.value((true, 0.5, ([1, 2, 3], 4), 7))?;
-    let fields = || [("id", Data::from(7)), ("on", true.into()), ("inner", inner().into()), ("weight", 0.5f32.into())];
+    let fields = || [("id", Data::from(7)), ("lit", true.into()), ("inner", inner().into()), ("weight", 0.5f32.into())];
     assert_eq!(tagged.value(Data::named(fields()))?, by_position);
     assert_eq!(by_position.get::<Tagged>()?.inner.pos, [1.0, 2.0, 3.0]);
     assert_eq!(by_position.field("inner")?.to_string(), "Particle { pos: [1.0, 2.0, 3.0], mass: 4.0 }");
     fails(tagged.value((true, 0.5, inner())), "the field `id` is missing");
     fails(tagged.value((true, 0.5, inner(), 7, 8)), "no field after `id`");
     fails(tagged.value((true, 0.5, ([1, 2], 4), 7)), "`Tagged.inner.pos`: expected 3 elements");
-    fails(tagged.value((1, 0.5, inner(), 7)), "`Tagged.on`");
+    fails(tagged.value((1, 0.5, inner(), 7)), "`Tagged.lit`");
     fails(tagged.value(Data::named(fields().into_iter().skip(1))), "the field `id` is missing");
     fails(tagged.value(Data::named(fields().into_iter().chain([("di", 1.into())]))), "no field `di`");
     fails(tagged.value(Data::named(fields().into_iter().chain([("id", 1.into())]))), "`id` is given twice");

@@ -36,12 +36,12 @@ gk::record!(Particle { pos, mass });
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(C)]
 struct Tagged {
-    on: bool,
+    lit: bool,
     weight: f64,
     inner: Particle,
     id: u16,
 }
-gk::record!(Tagged { on, weight, inner, id });
+gk::record!(Tagged { lit, weight, inner, id });
 
 const SAXPY: &str = "kernel saxpy(a: f32, x: &[f32; n], y: &mut [f32; n]) for i in 0..n { y[i] += a * x[i]; }";
 
