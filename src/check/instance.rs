@@ -19,7 +19,7 @@ const MAX_SPECIALISED: usize = 1024;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum ConstArg {
     Unknown,
-    /// A plain value, with its padding zero.
+    /// A plain value, with its padding zero. Of a bundle: its plain parts, then its arrays' extents as 64-bit words.
     Plain(Arc<[u8]>),
     Extents(Vec<usize>),
 }

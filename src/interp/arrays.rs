@@ -8,10 +8,10 @@ use crate::diagnostic::{Diagnostic, Result, Span};
 use crate::runtime::{Array, Layout};
 use std::sync::Arc;
 
-/// Only the plain parts of a `const` bundle have values in a constant expression.
+/// Of a `const` bundle's arrays, only the extents are constant.
 #[cold]
-fn not_an_array() -> Diagnostic {
-    Diagnostic::fault("this array is not known in a constant expression")
+pub(super) fn not_an_array() -> Diagnostic {
+    Diagnostic::fault("the elements of an array are not known in a constant expression")
 }
 
 #[inline]

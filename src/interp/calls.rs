@@ -169,6 +169,7 @@ impl Machine<'_> {
                 let (mut raw, mut bytes) = (vec![0; ty.size()], vec![0; ty.size()]);
                 value.write_to(ty, &mut raw);
                 ty.each_scalar(0, &mut |scalar, at| scalar.write(scalar.read(&raw[at..]), &mut bytes[at..]));
+                value.write_extents(&mut bytes);
                 ConstArg::Plain(bytes.into())
             }
         })

@@ -124,7 +124,10 @@ impl Machine<'_> {
         let unit = |()| Value::UNIT;
         let outcome = match kind {
             Kind::Bytes(bytes) if ty.is_plain() => Ok(Value::Bytes(bytes.clone())),
-            Kind::Bytes(bytes) => Ok(Value::from_plain_parts(ty, bytes)),
+            Kind::Bytes(bytes) => {
+                let mut extents = bytes[ty.size()..].chunks_exact(8).map(|word| Scalar::U64.read(word) as usize);
+                Ok(Value::from_constant_bundle(ty, bytes, &mut extents))
+            }
             Kind::Str(text) => Ok(Value::Str(text.clone())),
             Kind::Local(_) | Kind::Deref(_) | Kind::Field(..) | Kind::Index(..) | Kind::Element(..) => {
                 self.fetch(body, id)

@@ -215,12 +215,13 @@ impl Machine<'_> {
                 return Ok(Value::plain(ty, &bytes));
             }
         };
-        Ok(reach(root, &place.path, |value| match value {
+        reach(root, &place.path, |value| match value {
+            Value::Bytes(bytes) if bytes.len() < place.offset + ty.size() => Err(super::arrays::not_an_array()),
             Value::Bytes(bytes) if ty.scalar().is_some() || bytes.len() != ty.size() => {
-                Value::plain(ty, &bytes[place.offset..])
+                Ok(Value::plain(ty, &bytes[place.offset..]))
             }
-            whole => whole.clone(),
-        }))
+            whole => Ok(whole.clone()),
+        })
     }
 
     #[inline]

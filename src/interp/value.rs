@@ -72,12 +72,29 @@ impl Value {
         Value::Bytes(words.flat_map(u64::to_le_bytes).collect::<smallvec::SmallVec<[u8; 64]>>()[..].into())
     }
 
-    /// The inverse of [`Value::write_to`]: handles are left out.
-    pub(super) fn from_plain_parts(ty: &Type, bytes: &[u8]) -> Value {
-        if ty.is_plain() {
-            return Value::plain(ty, bytes);
+    /// A `const` bundle from its [`crate::check::ConstArg::Plain`] form. Its arrays have extents, and no elements.
+    pub(super) fn from_constant_bundle(ty: &Type, bytes: &[u8], extents: &mut impl Iterator<Item = usize>) -> Value {
+        match ty.rank() {
+            _ if ty.is_plain() => Value::plain(ty, bytes),
+            Some(rank) => {
+                let extents: Vec<usize> = extents.chain(std::iter::repeat(0)).take(rank).collect();
+                Layout::contiguous(&extents, 0)
+                    .map_or(Value::UNIT, |layout| Value::Window(Arc::new(Window::over(&[], layout))))
+            }
+            None => Value::Parts(
+                ty.parts().map(|(part, at)| Value::from_constant_bundle(part, &bytes[at..], extents)).collect(),
+            ),
         }
-        Value::Parts(ty.parts().map(|(part, offset)| Value::from_plain_parts(part, &bytes[offset..])).collect())
+    }
+
+    /// Appends the extents of each array in it, as 64-bit words.
+    pub(super) fn write_extents(&self, into: &mut Vec<u8>) {
+        match (self, self.layout()) {
+            (Value::Parts(parts), _) => parts.iter().for_each(|part| part.write_extents(into)),
+            (_, layout) => into.extend(
+                layout.iter().flat_map(|layout| layout.extents()).flat_map(|extent| (*extent as u64).to_le_bytes()),
+            ),
+        }
     }
 
     #[inline]

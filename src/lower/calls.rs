@@ -42,6 +42,20 @@ impl Lowering<'_> {
         result
     }
 
+    /// Writes a value at byte `at` in the form of [`ConstArg::Plain`], if it is constant.
+    fn write_constant(&self, value: &Val, ty: &Type, at: usize, bytes: &mut Vec<u8>) -> Option<()> {
+        match value {
+            Val::Bundle(parts) => parts
+                .iter()
+                .zip(ty.parts())
+                .try_for_each(|(part, (ty, offset))| self.write_constant(part, ty, at + offset, bytes)),
+            Val::View(view) => view.dimensions.iter().try_for_each(|dimension| {
+                self.builder.graph.constant(dimension.extent).map(|extent| bytes.extend(extent.to_le_bytes()))
+            }),
+            _ => self.bytes_of(value, ty).map(|own| bytes[at..at + own.len()].copy_from_slice(&own)),
+        }
+    }
+
     fn specialised(&mut self, instance: &Arc<Instance>, args: &[Val], span: Span) -> Lowered<Arc<Body>> {
         let body = instance.body().map_err(|error| error.at(self.user_span(span)))?;
         if !body.dependent {
@@ -58,7 +72,11 @@ impl Lowering<'_> {
                         .map(|dimension| Some(self.builder.graph.constant(dimension.extent)? as usize));
                     extents.collect::<Option<_>>().map(ConstArg::Extents)
                 }
-                _ => self.bytes_of(arg, behind_borrow(&local.ty)).map(ConstArg::Plain),
+                _ => {
+                    let mut bytes = vec![0; behind_borrow(&local.ty).size()];
+                    self.write_constant(arg, behind_borrow(&local.ty), 0, &mut bytes)
+                        .map(|()| ConstArg::Plain(bytes.into()))
+                }
             };
             consts.push(value.ok_or_else(|| {
                 self.error(

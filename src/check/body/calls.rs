@@ -15,6 +15,8 @@ use crate::diagnostic::{Diagnostic, Span, counted};
 use crate::syntax::ast;
 use std::sync::Arc;
 
+const MAX_CONST_DEPTH: usize = 24;
+
 /// How well a first parameter takes an argument of kind `given`; 0 if not at all.
 fn fit(param: &ParamKind, given: &ParamKind, elementwise: bool) -> u8 {
     use ParamKind::*;
@@ -147,7 +149,11 @@ impl Checker<'_> {
         generics: &[Ty],
         args: &[Argument],
     ) -> Vec<ConstArg> {
-        if def.is_kernel() || !function.params.iter().any(|param| param.is_const) {
+        // Recursion on a `const` parameter may end only at run time, so from some depth on it is specialised then.
+        if def.is_kernel()
+            || self.generic_depth > MAX_CONST_DEPTH
+            || !function.params.iter().any(|param| param.is_const)
+        {
             return vec![];
         }
         let open = self.inside(def, generics, |checker| checker.signature(def, function, |_, _, _| Constness::Unknown));

@@ -87,7 +87,7 @@ impl<'p> Checker<'p> {
             (Some(ConstArg::Extents(extents)), _) => Constness::Extents(extents.clone()),
             (Some(ConstArg::Plain(bytes)), Ok(ty)) => {
                 let ty = if let Type::Ref { target, .. } = &ty { (**target).clone() } else { ty };
-                if ty.size() == bytes.len() {
+                if ty.size() == bytes.len() || !ty.is_plain() && ty.size() < bytes.len() {
                     Constness::Value(Constant { ty, bytes: bytes.clone(), adaptive: false })
                 } else {
                     Constness::Unknown
