@@ -166,8 +166,16 @@ def show(title: str, peer: str, target: float, times: tuple[float, float]) -> No
     )
 
 
+def show_cost_of_checks(gk: Path, turns: int) -> None:
+    for title, name, size, target in [("stencil", "stencil", 4096, 0.97), ("CSR product", "csr", 1 << 18, 0.87)]:
+        flags: list[list[str]] = [[], ["--unchecked"]]
+        times = [[min(map(float, run_gk(gk, name, f"n={size}", *own).split())) for own in flags] for _ in range(turns)]
+        best = min(own for own, _ in times), min(other for _, other in times)
+        show(f"{title}, with checks", "`--unchecked`", target, best)
+
+
 def main() -> None:
-    names = [*ROWS, "first_result"]
+    names = [*ROWS, "checks", "first_result"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(names)}; all by default")
     parser.add_argument("--gk", type=Path, default=BENCHES.parent / "target/release/gk", help="the binary to time")
@@ -177,6 +185,9 @@ def main() -> None:
         parser.error(f"there is no row {', '.join(sorted(unknown))}")
     print("| Work | gk, ms | Peer, ms | Peer / gk | Target |\n|---|---|---|---|---|")
     for name in arguments.rows or names:
+        if name == "checks":
+            show_cost_of_checks(arguments.gk, arguments.turns)
+            continue
         if name not in ROWS:
             show(
                 "process start to first result",

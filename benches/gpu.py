@@ -147,6 +147,16 @@ class Bench:
         own = float(self.run(BENCHES / "library.gk", f"row={name}").split()[1]) / 1e3
         show(title, own, peer, median_seconds(peers.library(name)), target)
 
+    def check_rows(self) -> None:
+        for name, most in [("stencil", 1.03), ("naive_matmul", 1.03), ("csr", 1.15)]:
+            script, size = BENCHES / "workloads" / f"{name}.gk", f"n={ROWS[name].size}"
+            checked, unchecked = self.timed(script, size), self.timed(script, size, "--unchecked")
+            show(f"{ROWS[name].title}, with checks", checked, "`--unchecked`", unchecked, round(1 / most, 2))
+
+    def lending_row(self, own: float) -> None:
+        host = torch.rand(1 << 28)
+        show("lending 1 GiB from Rust", own, "PyTorch's copy", median_seconds(host.cuda, 5, 1), 1)
+
     def latency_rows(self) -> None:
         lines = output(self.gk.parent / "examples/launch_costs").splitlines()
         bare = {name: float(seconds) for name, seconds in map(str.split, lines)}
@@ -154,8 +164,9 @@ class Bench:
         from_script = self.timed(BENCHES / "workloads/launch.gk", f"n={launches}") / launches
         show("one launch, from a script's loop", from_script, "bare cudarc", bare["cudarc_launch"], 0.85)
         show("one launch, from Rust", bare["gk_launch"], "bare cudarc", bare["cudarc_launch"], 0.85)
+        self.lending_row(bare["gk_lend"])
         with tempfile.TemporaryDirectory() as empty:
-            command = ["env", f"XDG_CACHE_HOME={empty}", self.gk, "run", "--device", "cuda"]
+            command = ["env", f"GK_CACHE={empty}", self.gk, "run", "--device", "cuda"]
             variant = statistics.median(map(float, output(*command, BENCHES / "workloads/variant.gk").split()[1:]))
         show("a new variant of a small kernel", variant, "bare NVRTC and load", bare["nvrtc_and_load"], 0.7)
         own = median_seconds(lambda: self.run(BENCHES / "workloads/first_result.gk"), 4, 1)
@@ -164,7 +175,7 @@ class Bench:
 
 
 def main() -> None:
-    names = [*ROWS, *(f"library_{name}" for name in LIBRARY), "latency"]
+    names = [*ROWS, *(f"library_{name}" for name in LIBRARY), "checks", "latency"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(names)}; all by default")
     parser.add_argument("--gk", type=Path, default=BENCHES.parent / "target/release/gk", help="the binary to time")
@@ -179,6 +190,8 @@ def main() -> None:
         for name in arguments.rows or names:
             if name in ROWS:
                 bench.kernel_row(name)
+            elif name == "checks":
+                bench.check_rows()
             elif name == "latency":
                 bench.latency_rows()
             else:

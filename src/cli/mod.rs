@@ -27,6 +27,9 @@ struct Options {
     /// Run a script as so many processes, through mpiexec
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
     pes: Option<u32>,
+    /// Leave the index checks out of a script's kernels, to measure their cost. A bad index then corrupts memory
+    #[arg(long, global = true, conflicts_with = "pes")]
+    unchecked: bool,
     #[command(subcommand)]
     command: Option<Command>,
     /// A script to run
@@ -135,9 +138,13 @@ fn engine(device: Option<&str>) -> Result<Engine, Error> {
     build(builder(device))
 }
 
-fn perform(Options { device, pes, command, file, params }: Options) -> Result<(), Failed> {
+fn perform(Options { device, pes, unchecked, command, file, params }: Options) -> Result<(), Failed> {
     // What runs nothing needs no device, whichever is named.
-    let (runner, checker) = (|| engine(device.as_deref()), || engine(Some("auto")));
+    let checker = || engine(Some("auto"));
+    // SAFETY: with this flag the user vouches for the script's indices.
+    let settings =
+        || if unchecked { unsafe { builder(device.as_deref()).unchecked() } } else { builder(device.as_deref()) };
+    let runner = || build(settings());
     match command.or(file.map(|file| Command::Run { file, params })) {
         Some(Command::Run { file, params }) => pes::take_part(|job| {
             if let Some(count) = pes.filter(|count| *count as usize != job.num_pes()) {
@@ -156,7 +163,7 @@ fn perform(Options { device, pes, command, file, params }: Options) -> Result<()
             complain("error: `--pes` is for running a script: `gk run FILE --pes N`");
             Err(Failed(REFUSED))
         }
-        None => pes::take_part(|_| repl::run(builder(device.as_deref()))),
+        None => pes::take_part(|_| repl::run(settings())),
         Some(Command::Check { file }) => Ok(checker()?.check_file(file).map(drop)?),
         Some(Command::Test { paths }) => pes::take_part(|_| tests::run(&runner()?, &paths)),
         Some(Command::Emit { file, kernel, values, to }) => {

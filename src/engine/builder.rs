@@ -33,6 +33,7 @@ impl Default for Builder {
             seed: 0,
             memory_limit: usize::MAX,
             files: true,
+            unchecked: false,
             code_cache: match std::env::var_os("GK_CACHE").filter(|folder| !folder.is_empty()) {
                 Some(folder) => (folder != "off").then(|| folder.into()),
                 None => etcetera::choose_base_strategy().ok().map(|folders| folders.cache_dir().join("gk")),
@@ -102,6 +103,15 @@ impl Builder {
     /// Whether scripts may import, load and save files.
     pub fn files(mut self, allowed: bool) -> Builder {
         self.settings.files = allowed;
+        self
+    }
+
+    /// Leaves the index checks out of kernels on `cuda` and `cpu`. It is for measuring what they cost.
+    ///
+    /// # Safety
+    /// No kernel that this engine runs may use an index that is out of range.
+    pub unsafe fn unchecked(mut self) -> Builder {
+        self.settings.unchecked = true;
         self
     }
 

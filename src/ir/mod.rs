@@ -44,7 +44,7 @@ pub use facts::{Facts, watch_inputs};
 pub use form::Form;
 pub use graph::{Graph, Op, Value};
 pub use interval::Interval;
-pub use passes::{legalise, promote_locals};
+pub use passes::{legalise, promote_locals, remove_index_checks};
 pub use plan::Plan;
 pub use prologue::Prologue;
 pub use prove::Given;

@@ -22,6 +22,8 @@ pub struct Site {
     pub span: Span,
     pub template: Arc<Template>,
     pub shown: Vec<Shown>,
+    /// Whether it is the fault of an index that is out of range.
+    pub is_index: bool,
 }
 
 #[derive(Default)]

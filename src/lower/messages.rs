@@ -24,7 +24,7 @@ fn template(text: &str) -> Template {
 
 impl Lowering<'_> {
     fn report(&mut self, span: Span, template: Arc<Template>, shown: Vec<Shown>, args: Vec<Value>) -> Report {
-        self.sites.sites.push(Site { span: self.user_span(span), template, shown });
+        self.sites.sites.push(Site { span: self.user_span(span), template, shown, is_index: false });
         Report { site: SiteId(self.sites.sites.len() as u32 - 1), args }
     }
 
@@ -40,6 +40,14 @@ impl Lowering<'_> {
         let types = shown.iter().map(|value| Shown::Plain(Type::Scalar(self.builder.graph.ty(*value)))).collect();
         let report = self.report(span, Arc::new(template(text)), types, [shown, &self.space.point].concat());
         self.unless(holds, span, |own| Ok(own.builder.emit(Stmt::Fault(report))))
+    }
+
+    /// Faults unless `0 <= wide < extent`. `index` is `wide` as the source has it.
+    pub(super) fn check_index(&mut self, index: Value, wide: Value, extent: Value, span: Span) -> Lowered<()> {
+        let (holds, site) = (self.builder.below(wide, extent), self.sites.sites.len());
+        let outcome = self.check(holds, span, "index {} is out of range for length {}", &[index, extent]);
+        self.sites.sites[site..].iter_mut().for_each(|site| site.is_index = true);
+        outcome
     }
 
     fn unless(&mut self, holds: Value, span: Span, fault: impl FnOnce(&mut Self) -> Lowered<()>) -> Lowered<()> {

@@ -164,9 +164,7 @@ impl Lowering<'_> {
     /// An index of any integer type, as an `i64` that is in range.
     fn checked_index(&mut self, index: Value, extent: Value, span: Span) -> Lowered<Value> {
         let wide = self.builder.cast(index, Scalar::I64);
-        let holds = self.builder.below(wide, extent);
-        self.check(holds, span, "index {} is out of range for length {}", &[index, extent])?;
-        Ok(wide)
+        self.check_index(index, wide, extent, span).map(|()| wide)
     }
 
     /// The place of an element, for indices that are in range.

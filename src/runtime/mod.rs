@@ -56,6 +56,8 @@ pub struct Settings {
     pub memory_limit: usize,
     /// Whether scripts may load and save files.
     pub files: bool,
+    /// Whether kernels leave out their index checks, because the program has promised that none would fail.
+    pub unchecked: bool,
     /// Where compiled GPU code is kept between processes.
     pub code_cache: Option<PathBuf>,
     /// The default stream of its GPU, in whose context gk then works.

@@ -67,6 +67,7 @@ fn runtime() -> Runtime {
         seed: 0,
         memory_limit: usize::MAX,
         files: false,
+        unchecked: false,
         code_cache: None,
         cuda_stream: None,
     })

@@ -42,7 +42,7 @@ fn check_of(kernel: &Kernel, site: SiteId) -> Option<Check> {
     let site = kernel.sites.sites.get(site.0 as usize)?;
     let pieces = site.template.0.iter().map(|piece| if let Piece::Text(text) = piece { text } else { "…" });
     let message: String = pieces.collect();
-    Some((site.span, if message.starts_with("index … is out") { "index".into() } else { message }))
+    Some((site.span, if site.is_index { "index".into() } else { message }))
 }
 
 fn checks_in(kernel: &Kernel, list: &[Stmt]) -> FxHashSet<Check> {

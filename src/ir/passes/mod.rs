@@ -6,10 +6,12 @@ mod narrow;
 mod preconditions;
 mod promote;
 mod simplify;
+mod unchecked;
 mod version;
 
 pub use narrow::legalise;
 pub use preconditions::{FIRST_FLAG, find_preconditions};
 pub use promote::promote_locals;
 pub use simplify::{InputRule, simplify, simplify_again};
+pub use unchecked::remove_index_checks;
 pub use version::version_loops;

@@ -95,7 +95,10 @@ impl Runtime {
         let entry = match known {
             Some(entry) => entry,
             None => {
-                let raw = self.variants.timed(|| lower(arguments))?;
+                let mut raw = self.variants.timed(|| lower(arguments))?;
+                if self.settings.unchecked && device.kind != DeviceKind::Debug {
+                    crate::ir::remove_index_checks(&mut raw);
+                }
                 let entry = self.variants.insert(arguments, device.kind, raw, now);
                 self.warn_of_recompiling(&entry);
                 entry
