@@ -4,6 +4,7 @@ use std::process::Command;
 
 const SCRIPT: &str = r#"
 kernel scale<T>(const by: T, const taps: &[T; k], a: &mut [T; n]) for i in 0..n { a[i] *= by * [taps[0]; k][k - 1]; }
+/// Who is greeted.
 param name = "nobody";
 param size = [1, 2];
 print("{name} {size}");
@@ -71,4 +72,20 @@ fn describe_reads_what_was_saved() {
 fn devices_lists_all_three_kinds() {
     let out = gk(&["devices"]).1;
     assert!(["cuda", "cpu", "debug"].iter().all(|name| out.lines().any(|line| line.starts_with(name))), "{out}");
+}
+
+#[test]
+fn a_scripts_help_lists_its_params_and_runs_nothing() {
+    let params = "Parameters:\n  name: str = \"nobody\"\n      Who is greeted.\n  size: [i64; 2] = [1, 2]\n";
+    for line in ["run s.gk --help", "s.gk -h", "run --help s.gk size=1 --device cpu"] {
+        assert_eq!(gk(&[line]), (0, format!("Usage: gk run s.gk [NAME=VALUE]...\n\n{params}"), String::new()));
+    }
+    assert!(gk(&["run --help"]).1.contains("--device"));
+}
+
+#[test]
+fn completions_know_the_commands() {
+    for shell in ["bash", "zsh", "fish"] {
+        assert!(gk(&[&format!("completions {shell}")]).1.contains("explain"));
+    }
 }

@@ -108,7 +108,10 @@ impl Table<'_> {
             }
             for &(kind, offset, position, marks) in &bindings {
                 let (window, out) = (row.window(position), &mut out[offset..]);
-                let located = |error: FormatError| error.within(layout.place(&row, position));
+                let located = |error: FormatError| {
+                    let hint = if is_total(&row) { "; if this is a row of totals, remove it" } else { "" };
+                    FormatError(format!("{}: {error}{hint}", layout.place(&row, position)))
+                };
                 match kind {
                     Kind::Text(room) => cell::store_text(source, window.cell(), &mut out[..room]).map_err(located)?,
                     Kind::Scalar(scalar) if cell::store_plain(window, scalar, marks, out) => {}

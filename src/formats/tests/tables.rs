@@ -56,6 +56,7 @@ fn what_could_be_misread_is_refused_with_its_cause() {
         ("\"a,1,1\nb,2,2\n\"c\",3,3", "line 2, column 1 (`name`): the quote"),
         ("\"a\nb\",1,1\nc,x,1", "line 4"),
         ("a,1,1\nb,2,2\nTotal,3,3", "totals"),
+        ("a,1,1\nb,2,2\nTotal,3,", "totals"),
     ];
     for (rows, cause) in cases {
         csv(format!("name,unit_price,count\n{rows}\n")).assert_refused(&item(), 1, cause);

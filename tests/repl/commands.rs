@@ -1,0 +1,120 @@
+//! The commands that start with a colon.
+
+use crate::{answers, assert_has, piped, piped_in, support};
+use std::fs;
+
+#[test]
+fn every_command_is_in_the_help_and_the_manual() {
+    let (help, manual) = (answers(":help"), fs::read_to_string(support::in_repository("docs/cli.md")).unwrap());
+    let commands: Vec<&str> = help.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next()).collect();
+    assert!(commands.contains(&":explain"), "{help}");
+    commands.iter().for_each(|command| assert_has(&manual, &[&format!("`{command}")]));
+}
+
+#[test]
+fn a_wrong_command_names_the_right_one() {
+    let (out, err) =
+        piped(":hlep\n:t\n:type\n:vars x\n:\n:doc summ\n:load none.gk\n:device tpu\n:ir k\n:show 1\n1\n:quit\n2");
+    assert_eq!(out, "1\n");
+    assert_has(&err, &["`:help`", "`:type` or `:time`", "`:type EXPR`", "`:vars`", "`sum`", "none.gk", "tpu", "`i64`"]);
+}
+
+#[test]
+fn doc_shows_every_overload_with_its_comment() {
+    let out = answers("/// Doubles.\nfn sum(a: i64, b: i64, c: i64) -> i64 { 0 }\n:doc sum\n:doc print");
+    assert_has(&out, &["c: i64) -> i64\n    Doubles.\n", "fn sum<T>(a: &[T; ..]) -> T\n    The sum", "fn print("]);
+}
+
+#[test]
+fn type_runs_nothing_and_keeps_nothing() {
+    let (out, err) = piped("let mut n = 1;\n:type fn f() {} n = 2; print(n); zeros::<u8>(\n[1, 2])\nn\nf()");
+    assert_eq!(out, "Array<u8, 2>\n1\n");
+    assert_has(&err, &["`f`"]);
+}
+
+#[test]
+fn vars_lists_what_reset_forgets() {
+    let inputs = "let mut n = 1; fn f(n: &mut i64) { n = 2; } f(&mut n); let s = \"a\"; let a = zeros::<u8>([2, 3]);";
+    let (out, err) = piped(&format!("{inputs}\n:vars\n:reset\n:vars\nstats().bytes_live\nf(1)"));
+    assert_eq!(out, "a: Array<u8, 2>, shape [2, 3], on cpu\nmut n: i64 = 2\ns: str = \"a\"\n0\n");
+    assert_has(&err, &["`f`"]);
+}
+
+#[test]
+fn a_faulted_input_keeps_only_what_it_wrote_to_arrays() {
+    let first = "let mut n = 1; let mut a = array([1]); fn f() -> i64 { 1 }";
+    let (out, err) =
+        piped(&format!("{first}\nfn f() -> i64 {{ 2 }} n = 2; a[0] = 2; let a = 3; assert(false);\n(n, f(), a)"));
+    assert_eq!(out, "(1, 1, [2])\n");
+    assert_has(&err, &["assertion failed"]);
+}
+
+#[test]
+fn device_changes_where_later_inputs_run() {
+    let out = answers("let a = array([1]);\n:device\n:device debug\nlet b = to(a, device()) + 1;\n:vars");
+    assert_eq!(out, "cpu\ndebug\na: Array<i64>, shape [1], on cpu\nb: Array<i64>, shape [1], on debug\n");
+}
+
+#[test]
+fn time_parts_compiling_from_running_and_leaves_variables_alone() {
+    let out = answers("let mut n = 0; let a = array([1]);\n:time n += 1; print(\"hidden\"); let b = a + n\nn");
+    let lines: Vec<&str> = out.lines().collect();
+    assert!(lines[0].starts_with("compile") && lines[0].ends_with("s, 1 new variant"), "{out}");
+    assert!(lines[1].starts_with("run") && lines[1].contains("median") && lines[2..] == ["0"], "{out}");
+}
+
+#[test]
+fn show_draws_without_colour_in_a_pipe() {
+    assert_eq!(answers(":show [[0, 9]]"), "    @@@@\n    @@@@\n[1, 2]  0  ..::-==++*##%%@ 9\n");
+    let plot = answers(":show linspace(-1.0, 2.5, 999)");
+    let lines: Vec<&str> = plot.lines().collect();
+    assert!(lines[0].starts_with("2.500 ┤⠀") && !lines[0].ends_with('⠀'), "{plot}");
+    assert!(lines[11].starts_with("   -1 ┤⣀") && lines[11].ends_with('⠀') && lines[12].ends_with(" 998"), "{plot}");
+}
+
+#[test]
+fn show_takes_any_numbers() {
+    let out = answers(
+        ":show zeros::<f32>([0, 3])\n:show array([NAN])\n:show [f64::MAX, f64::MIN, INF]\n:show [true]\n\
+         :show array([[NAN, 1.0, INF]])\n:show zeros::<u8>([9000, 1])[0..9000 step 2, ..]\n:show full([1, 1], (1f16, 0f16, 2f16))",
+    );
+    assert_has(&out, &["empty", "no element is finite", "1.80e308", "????", "[4500, 1]", "[1, 1, 3]"]);
+}
+
+#[test]
+fn load_runs_a_file_whose_imports_are_beside_it() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("lib")).unwrap();
+    for (name, text) in
+        [("a.gk", "use \"b.gk\"; let x = b();"), ("b.gk", "fn b() -> i64 { 4 }"), ("bad.gk", "let x = 0;\n1 / x")]
+    {
+        fs::write(folder.path().join("lib").join(name), text).unwrap();
+    }
+    let (out, err) = piped_in(folder.path(), ":load lib/a.gk\n:load \"lib/bad.gk\"\nx + b()\n:save all.gk");
+    assert_eq!(out, "8\n");
+    assert_has(&err, &["lib/bad.gk:2:"]);
+    assert_eq!(support::output(support::gk().arg(folder.path().join("all.gk"))), "8\n");
+}
+
+#[test]
+fn a_saved_script_prints_what_the_inputs_did() {
+    let shadowing = "min(1, 2)\nfn min(a: i64, b: i64) -> i64 { 7 }\n(min(1, 2)) // a note\nfor i in 0..2 { print(i) }\n\
+                     print(3)\n/// Old.\nconst K = 1;\nprint(\"{K}\")\nconst K = 2;\n\"K\"\nK\n";
+    let case = |name: &str| fs::read_to_string(support::in_repository(&format!("tests/cases/repl/{name}.gk"))).unwrap();
+    let cases = ["values", "multi_line", "after_a_refusal", "redefine_function", "redefine_constant"].map(case);
+    let old_struct = "struct P { x: i64 }\nlet old = P(1);\nstruct P { y: f64 }\n(old.x, P(2.0))\n";
+    for inputs in cases.iter().map(String::as_str).chain([shadowing, old_struct]) {
+        let folder = tempfile::tempdir().unwrap();
+        let (out, err) = piped_in(folder.path(), &format!("{inputs}\n:save s.gk\n:save s.gk"));
+        assert!(!out.is_empty() && !err.contains("s.gk"), "{err}");
+        assert_eq!(support::output(support::gk().arg(folder.path().join("s.gk"))), out);
+    }
+}
+
+#[test]
+fn save_leaves_other_files_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("mine.gk"), "1").unwrap();
+    assert_has(&piped_in(folder.path(), "2\n:save mine.gk").1, &["cannot save mine.gk"]);
+    assert_eq!(fs::read_to_string(folder.path().join("mine.gk")).unwrap(), "1");
+}
