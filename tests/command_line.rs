@@ -54,7 +54,7 @@ fn check_runs_nothing() {
 fn test_runs_the_tests_alone_and_goes_on_after_a_failure() {
     let (status, out, err) = gk(&["test s.gk"]);
     assert_eq!((status, &out[..]), (1, "ok     s.gk: holds\nFAILED s.gk: breaks\n1 passed, 1 failed\n"));
-    assert!(err.contains("s.gk:8:"), "{err}");
+    assert!(err.contains("s.gk:9:"), "{err}");
 }
 
 #[test]

@@ -127,6 +127,12 @@ impl Runtime {
         *self.random.lock() = [seed, 0];
     }
 
+    /// The result takes the random numbers back to where they are now.
+    pub fn random_undoer(&self) -> impl FnOnce() {
+        let state = *self.random.lock();
+        move || *self.random.lock() = state
+    }
+
     /// The seed, and a number that no earlier draw from it has had.
     pub fn next_random(&self) -> [u64; 2] {
         let mut state = self.random.lock();

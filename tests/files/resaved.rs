@@ -3,6 +3,7 @@
 use crate::support;
 use libtest_mimic::{Failed, Trial};
 use std::fs;
+use std::sync::LazyLock;
 
 type Form = fn(&str) -> Vec<u8>;
 /// The cause that a refusal must name, or `None` for the clean files' result.
@@ -73,8 +74,9 @@ fn clean(text: &str) -> Vec<u8> {
 }
 
 fn check(script: Form, table: Form, cause: Cause) -> Result<(), Failed> {
+    static CLEAN: LazyLock<String> = LazyLock::new(|| run(clean, clean).unwrap());
     match (run(script, table), cause) {
-        (Ok(result), None) if result == run(clean, clean)? => Ok(()),
+        (Ok(result), None) if result == *CLEAN => Ok(()),
         (Err(message), Some(cause)) if message.contains(cause) => Ok(()),
         (other, _) => Err(format!("{other:?}").into()),
     }

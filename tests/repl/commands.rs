@@ -69,7 +69,7 @@ fn show_draws_without_colour_in_a_pipe() {
     let plot = answers(":show linspace(-1.0, 2.5, 999)");
     let lines: Vec<&str> = plot.lines().collect();
     assert!(lines[0].starts_with("2.500 ┤⠀") && !lines[0].ends_with('⠀'), "{plot}");
-    assert!(lines[11].starts_with("   -1 ┤⣀") && lines[11].ends_with('⠀') && lines[12].ends_with(" 998"), "{plot}");
+    assert!(lines[11].starts_with("   -1 ┤⣠") && lines[11].ends_with('⠀') && lines[12].ends_with(" 998"), "{plot}");
 }
 
 #[test]
@@ -102,8 +102,9 @@ fn a_saved_script_prints_what_the_inputs_did() {
                      print(3)\n/// Old.\nconst K = 1;\nprint(\"{K}\")\nconst K = 2;\n\"K\"\nK\n";
     let case = |name: &str| fs::read_to_string(support::in_repository(&format!("tests/cases/repl/{name}.gk"))).unwrap();
     let cases = ["values", "multi_line", "after_a_refusal", "redefine_function", "redefine_constant"].map(case);
+    let draws = "random_u64()\nrandom_u64(); assert(false);\nrandom_u64()\n";
     let old_struct = "struct P { x: i64 }\nlet old = P(1);\nstruct P { y: f64 }\n(old.x, P(2.0))\n";
-    for inputs in cases.iter().map(String::as_str).chain([shadowing, old_struct]) {
+    for inputs in cases.iter().map(String::as_str).chain([shadowing, draws, old_struct]) {
         let folder = tempfile::tempdir().unwrap();
         let (out, err) = piped_in(folder.path(), &format!("{inputs}\n:save s.gk\n:save s.gk"));
         assert!(!out.is_empty() && !err.contains("s.gk"), "{err}");

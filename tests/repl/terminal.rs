@@ -72,7 +72,12 @@ impl Terminal {
             let mut buffer = [0; 4096];
             while screen.read(&mut buffer).is_ok_and(|len| len > 0 && sender.send(buffer[..len].to_vec()).is_ok()) {}
         });
-        let mut terminal = Terminal { child, keyboard, output, emulator: vt100::Parser::new(ROWS, COLUMNS, 0) };
+        let mut terminal = Terminal {
+            child,
+            keyboard,
+            output,
+            emulator: vt100::Parser::new(ROWS.try_into().unwrap(), COLUMNS.try_into().unwrap(), 0),
+        };
         terminal.expect_end("for help.\ngk>");
         terminal
     }

@@ -49,7 +49,8 @@ struct Repl {
 
 /// Whether an input, or the code that a command takes, needs more lines.
 fn is_incomplete(input: &str) -> bool {
-    commands::code_in(input).is_some_and(|code| gk::is_incomplete(code))
+    let awaits_its_item = !input.is_empty() && input.lines().all(|line| line.trim_start().starts_with("///"));
+    awaits_its_item || commands::code_in(input).is_some_and(gk::is_incomplete)
 }
 
 /// What was typed or pasted at once, as inputs. A whole script is one, so that its items may come in any order.

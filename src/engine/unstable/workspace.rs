@@ -161,7 +161,7 @@ impl Workspace {
         let value_of = |id: &LocalId| Some((*id, self.variables.get(&script.body.local(*id).name)?.1.clone()));
         let given = script.imported.iter().filter_map(value_of).collect();
         let mut trial = Trial { machine: self.engine.machine(), script: &script, text: &added.text, given };
-        let undo = trial.undoer();
+        let (undo, undo_draws) = (trial.undoer(), self.engine.0.runtime.random_undoer());
         let moved = self.device.iter().try_for_each(|device| trial.machine.move_to(device));
         let outcome = moved.and_then(|()| run(&mut trial)).map_err(|error| self.engine.error(error));
 
@@ -169,6 +169,7 @@ impl Workspace {
         let mut program = self.engine.0.program.lock();
         if !is_kept {
             undo();
+            undo_draws();
         }
         if !is_kept && script.has_items {
             program.restore(checkpoint);
