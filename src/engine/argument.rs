@@ -10,15 +10,13 @@ use std::sync::Arc;
 
 /// One argument. Host data stays borrowed for `'h`, and `'s` is the brand of the [`Stream`](crate::Stream), if any.
 ///
-/// | Parameter | Argument |
-/// |---|---|
-/// | `x: T`, `const x: T`, `x: &T` | a [`Plain`] value or [`Value`], or a borrow of one; a tuple of its fields; a number that `T` holds exactly |
-/// | `x: &mut T` | `&mut` of one, which is copied back; or of an [`Array`] of one element, which stays on the device |
-/// | `a: &[T; …]`, `a: Array<T>` | a borrow of an [`Array`], slice, `Vec`, Rust array or [`Pinned`](crate::Pinned); [`Shaped`] gives it more axes, and so do elements that are Rust arrays |
-/// | `a: &mut [T; …]` | the same with `&mut`; host data is copied back |
-/// | a bundle | a tuple of its fields |
-/// | `s: &shared [T; …]` | [`SharedSize`] |
-/// | `s: str` | `&str` |
+/// - `x: T`, `const x: T` and `x: &T` take a [`Plain`] value or [`Value`], a borrow of one, a tuple of its fields, or a
+///   number that `T` holds exactly.
+/// - `x: &mut T` takes `&mut` of one, which is copied back, or of an [`Array`] of one element, which is not.
+/// - `a: &[T; …]` and `a: Array<T>` take a borrow of an [`Array`], slice, `Vec`, Rust array or
+///   [`Pinned`](crate::Pinned). [`Shaped`] gives it more axes, and so do elements that are Rust arrays.
+/// - `a: &mut [T; …]` takes the same with `&mut`. Host data is copied back.
+/// - A bundle takes a tuple of its fields, `s: &shared [T; …]` a [`SharedSize`], and `s: str` a `&str`.
 ///
 /// On `cpu` and `debug` a slice is used where it lies, unless its elements have padding or a `bool`.
 ///

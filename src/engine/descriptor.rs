@@ -92,8 +92,8 @@ impl Descriptor {
         Descriptor::checked(Type::record(Some(StructName { name: name.into(), origin: 0 }), vec![], fields))
     }
 
-    /// The type that NumPy describes as `dtype.str`, as `dtype.descr`, or as a dict of `names`, `formats` and `offsets`,
-    /// in Python's syntax. A struct is called `name`, and one in its field `f` is called `name_f`.
+    /// The type that NumPy describes as `dtype.str`, as `dtype.descr`, or as a dict of `names`, `formats` and
+    /// `offsets`, in Python's syntax. A struct is called `name`, and one in its field `f` is called `name_f`.
     pub fn from_numpy(name: &str, dtype: &str) -> Result<Descriptor, Error> {
         fn rebuilt(ty: &Type) -> Result<Descriptor, Error> {
             match ty {

@@ -243,7 +243,7 @@ pub(super) unsafe fn from_value<T: Plain>(ty: &Type, value: &interp::Value) -> T
 /// # Safety
 /// As for [`from_value`], and `ty` is the type of the elements.
 pub(super) unsafe fn download<T: Plain>(session: &mut Session, ty: &Type, array: &Array) -> Result<Vec<T>> {
-    // SAFETY: zero is a value of every scalar. The bytes are all initialised, and are mended before they are a `T` again.
+    // SAFETY: zero is a value of every scalar. The bytes are all initialised, and are mended before they are used.
     unsafe {
         let mut elements = zeroed::<T>(array.layout().count())?;
         let bytes = std::slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size_of_val(&elements[..]));

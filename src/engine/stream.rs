@@ -28,7 +28,7 @@ struct Queue<'s> {
     stream: &'s Arc<runtime::Stream>,
     /// How many pieces of work it has been given.
     count: Cell<u64>,
-    /// Each with the number of its work. The queue borrows itself, so it can have no destructor: [`Closing`] empties it.
+    /// Each with the number of its work. The queue borrows itself and so has no destructor: [`Closing`] empties it.
     debts: ManuallyDrop<RefCell<VecDeque<(u64, Debt<'s>)>>>,
     /// After a fault, later work may have been skipped, so every later wait gives it again.
     fault: &'s RefCell<Option<Error>>,
@@ -98,7 +98,8 @@ impl Engine {
     ///
     /// ```
     /// let engine = gk::Engine::new()?;
-    /// let double = engine.compile("kernel double(a: &mut [f32; n]) for i in 0..n { a[i] *= 2.0; }")?.kernel("double")?;
+    /// let module = engine.compile("kernel double(a: &mut [f32; n]) for i in 0..n { a[i] *= 2.0; }")?;
+    /// let double = module.kernel("double")?;
     /// let mut data = engine.pinned::<f32>(1000)?;
     /// data.fill(1.5);
     /// let (front, back) = data.split_at_mut(500);
@@ -323,7 +324,7 @@ impl<'h, 's, T> Arg<'h, 's> for &mut Pending<'s, Array<T>> {
 }
 
 impl Event {
-    /// Waits until the point is reached. It gives the fault, if there is one, of a kernel that this thread has launched.
+    /// Waits until the point is reached. It gives the fault, if any, of a kernel that this thread has launched.
     pub fn wait(&self) -> Result<(), Error> {
         let Some(marker) = &self.marker else { return Ok(()) };
         self.engine.with_session(|session| marker.wait().and_then(|()| session.hear_news()))

@@ -183,7 +183,9 @@ fn shared_memory(device: &str) -> Outcome {
 
 fn const_parameters(device: &str) -> Outcome {
     let module = engine(device).compile(
-        "kernel k(const n: i64, w: [f32; n], const a: &[f32; m], out: &mut f32) for i in 0..1 { out = sum(w) + m as f32; }
+        "kernel k(const n: i64, w: [f32; n], const a: &[f32; m], out: &mut f32) for i in 0..1 {
+             out = sum(w) + m as f32;
+         }
          fn ones(const n: i64) -> [u8; n] { [1; n] }",
     )?;
     let (kernel, mut out) = (module.kernel("k")?, 0f32);
@@ -243,7 +245,9 @@ fn run_time_types(device: &str) -> Outcome {
 fn results(device: &str) -> Outcome {
     let module = engine(device).compile(
         "struct Dot { pos: [f32; 3], mass: f32 }
-         fn all(name: str) -> (Dot, str, Array<i64, 2>) { (Dot([1.0, 2.0, 3.0], 4.0), name, tabulate([2, 3], |i, j| i + j)) }
+         fn all(name: str) -> (Dot, str, Array<i64, 2>) {
+             (Dot([1.0, 2.0, 3.0], 4.0), name, tabulate([2, 3], |i, j| i + j))
+         }
          fn early() -> i64 { return 300; }",
     )?;
     let (dot, name, grid): (Particle, String, Array<i64>) = module.call("all", ("x",))?;

@@ -14,7 +14,7 @@ const MAX_LANES: usize = 8;
 pub const STAGED_BYTES: usize = 16 << 20;
 const ACTION: &str = "copy data";
 
-/// Pinned memory, and the `CUevent` that follows its latest copy. It is made, used and dropped with its context current.
+/// Pinned memory, and the `CUevent` that follows its latest copy. Its context is current whenever it is used.
 struct Chunk {
     memory: usize,
     event: usize,
