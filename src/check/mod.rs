@@ -70,6 +70,9 @@ pub struct Global {
     pub mutable: bool,
 }
 
+/// Finds such a variable by its name.
+type Globals<'g> = &'g dyn Fn(&str) -> Option<Global>;
+
 /// A checked file or REPL input.
 pub struct Script {
     pub body: Arc<Body>,
@@ -123,6 +126,13 @@ impl Program {
         self.files.retain(|_, (_, module)| (module.0 as usize) < checkpoint.module_count);
         *self.module_mut(checkpoint.id) = checkpoint.module;
         self.forget_results();
+    }
+
+    /// Frees the text of those of `inputs` whose items have all been replaced, and takes them off the list.
+    pub fn free_replaced(&mut self, module: ModuleId, inputs: &mut Vec<FileId>) {
+        let in_use: FxHashSet<FileId> =
+            self.module(module).items.values().flatten().map(|def| def.item.span.file).collect();
+        inputs.extract_if(.., |file| !in_use.contains(file)).for_each(|file| self.sources.remove(file));
     }
 
     /// Drops all that was worked out from the definitions.

@@ -182,7 +182,8 @@ impl Program {
     }
 
     fn load_library_files(&mut self, name: &str) {
-        static PARSED: OnceLock<Vec<OnceLock<Result<Vec<ast::Stmt>, Diagnostic>>>> = OnceLock::new();
+        type Parsed = Result<Vec<ast::Stmt>, Diagnostic>;
+        static PARSED: OnceLock<Vec<OnceLock<Parsed>>> = OnceLock::new();
         let parsed = PARSED.get_or_init(|| library::FILES.iter().map(|_| OnceLock::new()).collect());
         let first = library::NAMES.partition_point(|(other, _)| *other < name);
         for &(_, index) in library::NAMES[first..].iter().take_while(|(other, _)| *other == name) {

@@ -3,7 +3,7 @@
 mod render;
 mod source;
 
-pub use source::{FileId, SourceFile, Sources, Span};
+pub use source::{FileId, Sources, Span};
 
 /// What kind of failure an error is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

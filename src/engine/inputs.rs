@@ -7,6 +7,7 @@ use super::output::Taken;
 use super::signature::{as_known, stored};
 use super::{Arg, Engine, Error, Output, callbacks};
 use crate::check::{Global, ModuleId, Program, Script};
+use crate::diagnostic::FileId;
 use crate::interp::{Machine, Value};
 use crate::runtime::Holds;
 use crate::types::Type;
@@ -18,11 +19,13 @@ use std::sync::Arc;
 pub(super) struct State {
     module: ModuleId,
     variables: FxHashMap<Arc<str>, (Global, Value)>,
+    /// The inputs whose text is kept for their items.
+    with_items: Vec<FileId>,
 }
 
 impl State {
     pub fn new(program: &mut Program) -> State {
-        State { module: program.new_module(Path::new("")), variables: FxHashMap::default() }
+        State { module: program.new_module(Path::new("")), variables: FxHashMap::default(), with_items: Vec::new() }
     }
 }
 
@@ -97,6 +100,10 @@ impl Engine {
         }
         if outcome.is_err() || !script.has_items {
             program.sources.remove(file);
+        } else {
+            state.with_items.push(file);
+            let module = state.module;
+            program.free_replaced(module, &mut state.with_items);
         }
         outcome
     }

@@ -106,10 +106,8 @@ impl Analysis<'_> {
             Stmt::Let(value) => self.computed(*value),
             Stmt::Get(_, var) => self.place(var.0 as usize).map_or(used, |spread| *spread),
             Stmt::Set(var, _) => {
-                return Ok(self
-                    .place(var.0 as usize)
-                    .into_iter()
-                    .for_each(|spread| *spread = used.max(control.spread)));
+                self.place(var.0 as usize).into_iter().for_each(|spread| *spread = used.max(control.spread));
+                return Ok(());
             }
             Stmt::Load(..) if memory.is_some_and(|(memory, _)| !memory.writable) => used,
             Stmt::Load(..) | Stmt::Store(..) | Stmt::Atomic { .. } => match local.and_then(|at| self.place(at)) {
@@ -125,7 +123,8 @@ impl Analysis<'_> {
                 self.list(then, under(*span))?;
                 let after_then = std::mem::replace(&mut self.places, entry);
                 self.list(otherwise, under(*span))?;
-                return Ok(merge(&mut self.places, after_then));
+                merge(&mut self.places, after_then);
+                return Ok(());
             }
             Stmt::Block(label, body) => {
                 self.blocks.push(OpenBlock {
@@ -135,7 +134,8 @@ impl Analysis<'_> {
                 });
                 self.list(body, branches)?;
                 let places = self.blocks.pop().and_then(|block| block.places);
-                return Ok(merge(&mut self.places, places));
+                merge(&mut self.places, places);
+                return Ok(());
             }
             Stmt::Break(label, span) => {
                 if let Some(block) = self.blocks.iter_mut().rfind(|block| block.label == *label) {
@@ -153,7 +153,10 @@ impl Analysis<'_> {
                 self.values[counted.index.at()] = self.of(counted.start).max(self.of(counted.step));
                 return self.repeat(statement, &counted.body, under(counted.span));
             }
-            Stmt::Fault(_) => return Ok(self.places = None),
+            Stmt::Fault(_) => {
+                self.places = None;
+                return Ok(());
+            }
             Stmt::Barrier(scope, span) => return together(*scope, *span, control),
             Stmt::Shuffle { value, lane, span, .. } => {
                 together(Scope::Warp, *span, control)?;

@@ -241,7 +241,7 @@ impl Lowering<'_> {
         ty: &Type,
         places: &[Place],
         span: Span,
-        visit: &mut dyn FnMut(&mut Self, &Type, &[Place]) -> Lowered<()>,
+        visit: &mut impl FnMut(&mut Self, &Type, &[Place]) -> Lowered<()>,
     ) -> Lowered<()> {
         match ty {
             _ if !is_large(ty) => visit(self, ty, places),

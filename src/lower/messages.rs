@@ -39,7 +39,7 @@ impl Lowering<'_> {
         }
         let types = shown.iter().map(|value| Shown::Plain(Type::Scalar(self.builder.graph.ty(*value)))).collect();
         let report = self.report(span, Arc::new(template(text)), types, [shown, &self.space.point].concat());
-        self.unless(holds, span, |own| Ok(own.builder.emit(Stmt::Fault(report))))
+        self.unless(holds, span, |_| Ok(report))
     }
 
     /// Faults unless `0 <= wide < extent`. `index` is `wide` as the source has it.
@@ -50,10 +50,10 @@ impl Lowering<'_> {
         outcome
     }
 
-    fn unless(&mut self, holds: Value, span: Span, fault: impl FnOnce(&mut Self) -> Lowered<()>) -> Lowered<()> {
+    fn unless(&mut self, holds: Value, span: Span, fault: impl FnOnce(&mut Self) -> Lowered<Report>) -> Lowered<()> {
         let fails = self.builder.not(holds);
         self.builder.begin_if(fails, self.user_span(span));
-        super::reached(fault(self))?;
+        super::reached(fault(self))?.into_iter().for_each(|report| self.builder.emit(Stmt::Fault(report)));
         self.builder.end_if();
         self.still_running()
     }
@@ -112,8 +112,7 @@ impl Lowering<'_> {
             Some(message) => self.unless(holds, span, |own| {
                 let (shown, mut args) = own.message(message)?;
                 args.extend(&own.space.point);
-                let report = own.report(span, message.template.clone(), shown, args);
-                Ok(own.builder.emit(Stmt::Fault(report)))
+                Ok(own.report(span, message.template.clone(), shown, args))
             })?,
         }
         Ok(Val::unit())

@@ -26,7 +26,7 @@ pub use vet::{typical, vet};
 use crate::check::tree::{Body, LocalId};
 use crate::check::{ConstArg, Instance};
 use crate::diagnostic::{Diagnostic, Result, Span};
-use crate::ir::{self, Builder, Kernel, MemoryId, MemoryKind, Sites, Space, Value};
+use crate::ir::{self, Builder, Kernel, MemoryId, MemoryKind, Sites, Space};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 use value::{Place, Val};

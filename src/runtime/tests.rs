@@ -73,8 +73,10 @@ fn runtime() -> Runtime {
     })
 }
 
+type Taken = Vec<(usize, usize)>;
+
 /// A device with the streams 1 and 2, and a way to take the waits since the last time.
-fn two_streams() -> (Arc<Device>, [Arc<Stream>; 2], impl Fn() -> Vec<(usize, usize)>) {
+fn two_streams() -> (Arc<Device>, [Arc<Stream>; 2], impl Fn() -> Taken) {
     let noting = Noting::default();
     let waits = noting.waits.clone();
     let device = Device::new(Box::new(noting), Arc::new(Budget::new(usize::MAX)));

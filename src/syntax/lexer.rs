@@ -60,7 +60,9 @@ pub enum Token<'s> {
     #[token("|=", |_| Binary::Or)] #[token("^=", |_| Binary::Xor)] #[token("<<=", |_| Binary::Shl)]
     Update(Binary),
     /// Never lexed: these name the modes of the grammar's expression macro.
-    AnyMode, ConditionMode, HeadMode,
+    #[expect(dead_code)] AnyMode,
+    #[expect(dead_code)] ConditionMode,
+    #[expect(dead_code)] HeadMode,
 }
 
 fn greater<'s>(lexer: &mut Lexer<'s, Token<'s>>) -> Starts {

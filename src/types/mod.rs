@@ -8,6 +8,6 @@ mod render;
 mod scalar;
 
 pub use convert::cast;
-pub use descriptor::{Field, MAX_RANK, MAX_VALUE_BYTES, Record, StructName, TooLarge, Type};
+pub use descriptor::{MAX_RANK, MAX_VALUE_BYTES, Record, StructName, TooLarge, Type};
 pub use render::{render_plain, render_scalar};
 pub use scalar::Scalar;

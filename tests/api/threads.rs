@@ -76,7 +76,9 @@ fn threads_take_turns_at_an_array(device: &str) -> Outcome {
 fn cancelling_is_not_undone_by_new_work(device: &str) -> Outcome {
     let (engine, meeting) = (engine(device), std::sync::Arc::new(Barrier::new(2)));
     let inside = meeting.clone();
-    engine.register_function("meet", move || drop(inside.wait()))?;
+    engine.register_function("meet", move || {
+        inside.wait();
+    })?;
     let module = engine.compile("fn spin() { meet(); meet(); loop {} } fn one() -> i64 { 1 }")?;
     scope(|scope| {
         let spinning = scope.spawn(|| module.call::<()>("spin", ()));

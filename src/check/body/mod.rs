@@ -20,7 +20,7 @@ pub use constants::Constant;
 
 use super::infer::{Class, Head, Inference, Ty};
 use super::tree::{ExprId, Kind, LocalId};
-use super::{Global, ModuleId, Program};
+use super::{ModuleId, Program};
 use crate::diagnostic::{Diagnostic, Span, with_stack};
 use crate::syntax::ast::{self, ExprKind};
 use crate::types::arithmetic::Unary;
@@ -72,7 +72,7 @@ pub struct Checker<'p> {
     draft: Draft,
     nesting: usize,
     dependent: bool,
-    globals: Option<&'p dyn Fn(&str) -> Option<Global>>,
+    globals: Option<super::Globals<'p>>,
     imported: Vec<LocalId>,
 }
 

@@ -155,7 +155,7 @@ impl Checker<'_> {
         let bool = Head::Scalar(Scalar::Bool);
         if to.is(&bool) && !from.is(&bool) {
             return self.fail(Diagnostic::refusal(span, "nothing casts to `bool`").help("compare instead: `x != 0`"));
-        } else if !to.is(&Head::Error) && !(self.is_scalar(&from) && matches!(to.head(), Some(Head::Scalar(_)))) {
+        } else if !(to.is(&Head::Error) || self.is_scalar(&from) && matches!(to.head(), Some(Head::Scalar(_)))) {
             let hint = if from.is_array() { "; `convert::<T>(a)` converts an array" } else { "" };
             return self.wrong_type(value, &format!("{{}} does not cast to `{}`{hint}", self.infer.show(&ty)));
         }

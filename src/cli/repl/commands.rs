@@ -205,7 +205,7 @@ impl Repl {
 
     fn save(&mut self, file: &str) -> Result<(), Stop> {
         let path = path(file);
-        write_script(&path, &self.workspace.script(&path))
+        write_script(&path, &self.workspace.script(&path)?)
             .map_err(|error| Stop::Misuse(format!("cannot save {}: {error}", path.display())))?;
         if let Err(error) = self.workspace.engine().check_file(&path) {
             complain(format_args!("warning: {} is saved, but needs an edit before it runs:\n{error}", path.display()));

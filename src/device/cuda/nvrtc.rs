@@ -2,7 +2,7 @@
 
 use crate::diagnostic::{Diagnostic, ErrorKind, Result};
 use cudarc::nvrtc::{result, sys};
-use std::ffi::{CString, OsString};
+use std::ffi::CString;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -29,7 +29,7 @@ fn likely_folders() -> Vec<PathBuf> {
     let toolkits =
         ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(variable).chain(["/usr/local/cuda".into()]);
     let mut folders: Vec<PathBuf> = toolkits.flat_map(|root| [root.join("lib64"), root.join("lib")]).collect();
-    let path = std::env::var_os("PATH").unwrap_or(OsString::new());
+    let path = std::env::var_os("PATH").unwrap_or_default();
     let pythons = std::env::split_paths(&path).filter_map(|bin| Some(bin.parent()?.to_owned()));
     let prefixes = ["VIRTUAL_ENV", "CONDA_PREFIX"]
         .into_iter()

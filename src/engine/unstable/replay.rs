@@ -7,6 +7,7 @@ use super::Workspace;
 use super::tokens::{Token, TokenKind, tokens};
 use crate::check::{Def, ModuleId, Program};
 use crate::diagnostic::{FileId, Span};
+use crate::engine::Error;
 use crate::syntax::{self, ast};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
@@ -16,7 +17,27 @@ use std::sync::Arc;
 
 type Defs = Arc<[Arc<Def>]>;
 
-pub(super) struct Accepted {
+const MAX_INPUTS: usize = 10_000;
+/// Each input that has items notes all the items that there are.
+const MAX_NOTED_ITEMS: usize = 2_000_000;
+
+#[derive(Default)]
+pub(super) struct History {
+    inputs: Vec<Accepted>,
+    noted_items: usize,
+}
+
+impl History {
+    /// With one more input, which has left `defs`. `None` if that makes it too long to keep.
+    pub fn with(mut self, path: &Path, source: &str, has_value: bool, defs: Vec<Arc<Def>>) -> Option<History> {
+        let input = Accepted::new(path, source, has_value, defs, self.inputs.last());
+        self.noted_items += if Arc::strong_count(&input.defs) == 1 { input.defs.len() } else { 0 };
+        self.inputs.push(input);
+        (self.inputs.len() <= MAX_INPUTS && self.noted_items <= MAX_NOTED_ITEMS).then_some(self)
+    }
+}
+
+struct Accepted {
     /// What its imports are relative to.
     folder: PathBuf,
     source: String,
@@ -28,7 +49,7 @@ pub(super) struct Accepted {
 }
 
 impl Accepted {
-    pub fn new(path: &Path, source: &str, has_value: bool, defs: Vec<Arc<Def>>, previous: Option<&Self>) -> Self {
+    fn new(path: &Path, source: &str, has_value: bool, defs: Vec<Arc<Def>>, previous: Option<&Self>) -> Self {
         let newest = |defs: &[Arc<Def>]| defs.last().map_or(0, |def| def.serial);
         let last_serial = previous.map_or(0, |previous| newest(&previous.defs));
         let unchanged = previous.filter(|_| newest(&defs) == last_serial).map(|previous| previous.defs.clone());
@@ -186,12 +207,18 @@ impl<'w> Writer<'w> {
 
 impl Workspace {
     /// A script, to be kept at `path`, that does and prints what the accepted inputs did.
-    pub fn script(&self, path: &Path) -> String {
+    pub fn script(&self, path: &Path) -> Result<String, Error> {
+        let too_long = || {
+            self.engine.refusal(format!(
+                "there is too much to save: the limit is {MAX_INPUTS} inputs, or about 2000 that define items"
+            ))
+        };
+        let accepted = &self.history.as_ref().ok_or_else(too_long)?.inputs;
         let program = self.engine.0.program.lock();
         let last: Defs = program.module(self.module).defs().into();
         let library: FxHashSet<&str> = program.visible_names(ModuleId::LIBRARY).into_iter().collect();
         let (mut shadowed, mut taken) = (FxHashSet::default(), FxHashSet::default());
-        for input in &self.accepted {
+        for input in accepted {
             for name in names(&input.source).into_iter().map(|at| &input.source[at]) {
                 let is_item = input.defs.iter().any(|def| **def.name() == *name);
                 shadowed.extend(library.get(name).filter(|_| !is_item));
@@ -201,6 +228,6 @@ impl Workspace {
         let mut writer =
             Writer { program: &program, last, shadowed, taken, renamed: FxHashMap::default(), pending: vec![] };
         let path = std::path::absolute(path).unwrap_or_default();
-        self.accepted.iter().map(|input| writer.input(input, path.parent().unwrap_or(&path))).collect()
+        Ok(accepted.iter().map(|input| writer.input(input, path.parent().unwrap_or(&path))).collect())
     }
 }

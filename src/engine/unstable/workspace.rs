@@ -1,9 +1,9 @@
 //! The REPL's items and variables, and the inputs that made them.
 
-use super::replay::Accepted;
+use super::replay::History;
 use crate::check::tree::LocalId;
 use crate::check::{self, Global, ModuleId};
-use crate::diagnostic::{ErrorKind, Result};
+use crate::diagnostic::{ErrorKind, FileId, Result};
 use crate::engine::script::read_source;
 use crate::engine::{Engine, Error};
 use crate::interp::{Machine, Value};
@@ -17,7 +17,10 @@ pub struct Workspace {
     pub(super) engine: Engine,
     pub(super) module: ModuleId,
     pub(super) variables: BTreeMap<Arc<str>, (Global, Value)>,
-    pub(super) accepted: Vec<Accepted>,
+    /// `None` once it has grown too long.
+    pub(super) history: Option<History>,
+    /// The inputs whose text is kept for their items.
+    with_items: Vec<FileId>,
     /// Where inputs run, if not on the engine's own device.
     device: Option<Arc<Device>>,
 }
@@ -80,7 +83,14 @@ pub(super) fn describe(value: &Value, ty: &Type) -> String {
 impl Workspace {
     pub fn new(engine: &Engine) -> Workspace {
         let module = engine.0.program.lock().new_module(Path::new(""));
-        Workspace { engine: engine.clone(), module, variables: BTreeMap::new(), accepted: Vec::new(), device: None }
+        Workspace {
+            engine: engine.clone(),
+            module,
+            variables: BTreeMap::new(),
+            history: Some(History::default()),
+            with_items: Vec::new(),
+            device: None,
+        }
     }
 
     pub fn engine(&self) -> &Engine {
@@ -123,19 +133,27 @@ impl Workspace {
     }
 
     fn accept(&mut self, path: &Path, source: &str) -> Result<Option<Answer>, Error> {
-        let (answer, variables, source) = self.attempt(path, source, Effects::Kept, |trial| {
+        let (answer, variables, source, file) = self.attempt(path, source, Effects::Kept, |trial| {
             let (value, ty) = (trial.run()?, trial.ty());
             let text = (!ty.is_unit()).then(|| trial.machine.text_of(&value, ty)).transpose()?;
             Ok((
                 text.map(|text| Answer { text, description: describe(&value, ty) }),
                 trial.variables(),
                 trial.text.to_owned(),
+                trial.script.has_items.then_some(trial.script.body.span.file),
             ))
         })?;
         self.variables.extend(variables);
-        let defs = self.engine.0.program.lock().module(self.module).defs();
-        let input = Accepted::new(path, &source, answer.is_some(), defs, self.accepted.last());
-        self.accepted.push(input);
+        self.with_items.extend(file);
+        let mut program = self.engine.0.program.lock();
+        self.history = self
+            .history
+            .take()
+            .and_then(|history| history.with(path, &source, answer.is_some(), program.module(self.module).defs()));
+        // The history needs the text of replaced items.
+        if self.history.is_none() && file.is_some() {
+            program.free_replaced(self.module, &mut self.with_items);
+        }
         Ok(answer)
     }
 

@@ -229,7 +229,7 @@ impl<'a> Emitter<'a> {
                     emitter.hold(value, scalar);
                 }
             }
-            emitter.group(region, region.guarded || plan.threads % emitter.simd.lanes != 0);
+            emitter.group(region, region.guarded || !plan.threads.is_multiple_of(emitter.simd.lanes));
         });
         self.cached.clear();
         forgotten.into_iter().chain([thread]).for_each(|value| self.held[value.at()] = Held::Nothing);
