@@ -49,6 +49,24 @@ fn gpu_info(ordinal: i32) -> Result<GpuInfo, result::DriverError> {
     }
 }
 
+/// As in `12_040` for CUDA 12.4. The driver's library is there.
+fn driver_version() -> Option<i32> {
+    let mut version = 0;
+    // SAFETY: the pointer is to a live integer.
+    unsafe { sys::cuDriverGetVersion(&mut version) }.result().ok().map(|()| version)
+}
+
+/// A driver need not load code from a later major version of CUDA, and says only that the code is invalid.
+fn blame_versions(error: Diagnostic) -> Diagnostic {
+    match (driver_version().map(|version| version / 1000), nvrtc::load()) {
+        (Some(driver), Ok((nvrtc, _))) if nvrtc > driver => error.help(format!(
+            "NVRTC {nvrtc} is newer than this driver for CUDA {driver}; update the driver, or replace NVRTC with \
+             version {driver} (for 12, `pip install nvidia-cuda-nvrtc-cu12`)"
+        )),
+        _ => error,
+    }
+}
+
 /// The GPUs, or why none can be used. It makes no context.
 pub fn survey() -> Result<Vec<GpuInfo>, Unusable> {
     let has_device_file = std::path::Path::new("/dev/nvidiactl").exists();
@@ -57,9 +75,7 @@ pub fn survey() -> Result<Vec<GpuInfo>, Unusable> {
     if !unsafe { sys::is_culib_present() } {
         return Err(unusable("the NVIDIA driver (libcuda) was not found; install it to use an NVIDIA GPU".into()));
     }
-    let mut version = 0;
-    // SAFETY: the library is there, and the pointer is to a live integer.
-    if unsafe { sys::cuDriverGetVersion(&mut version) } == sys::CUresult::CUDA_SUCCESS && version < OLDEST_DRIVER {
+    if let Some(version) = driver_version().filter(|version| *version < OLDEST_DRIVER) {
         return Err(unusable(format!(
             "the NVIDIA driver supports CUDA {}.{}; install one for CUDA 12 or later",
             version / 1000,
@@ -69,7 +85,7 @@ pub fn survey() -> Result<Vec<GpuInfo>, Unusable> {
     let found =
         result::init().and_then(|()| (0..result::device::get_count()?).map(gpu_info).collect::<Result<Vec<_>, _>>());
     match found {
-        Ok(gpus) if !gpus.is_empty() => nvrtc::load().map(|()| gpus).map_err(|why| Unusable { gpu_present: true, why }),
+        Ok(gpus) if !gpus.is_empty() => nvrtc::load().map(|_| gpus).map_err(|why| Unusable { gpu_present: true, why }),
         Ok(_) | Err(result::DriverError(sys::CUresult::CUDA_ERROR_NO_DEVICE)) => {
             Err(Unusable { gpu_present: false, why: "the NVIDIA driver finds no GPU".into() })
         }
@@ -172,7 +188,9 @@ impl Device for Cuda {
             }
             None => build()?,
         };
-        Ok(Arc::new(code::Module::load(context.clone(), program, &image, kernel.sites.clone())?))
+        Ok(Arc::new(
+            code::Module::load(context.clone(), program, &image, kernel.sites.clone()).map_err(blame_versions)?,
+        ))
     }
 
     fn allocate(&self, bytes: usize) -> Result<Option<u64>> {

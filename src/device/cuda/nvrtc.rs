@@ -9,6 +9,9 @@ use std::sync::OnceLock;
 /// No fusing, and the defaults for the rest: exact division and square roots, and subnormals kept.
 const OPTIONS: [&str; 3] = ["--fmad=false", "--std=c++17", "--disable-warnings"];
 
+/// The oldest NVRTC that has every call made here.
+const OLDEST: (i32, i32) = (11, 2);
+
 #[derive(Clone, Copy)]
 pub enum Target {
     Cubin(i32),
@@ -52,9 +55,9 @@ fn keep_loaded(file: &Path) -> bool {
     unsafe { libloading::Library::new(file) }.map(std::mem::forget).is_ok()
 }
 
-/// Makes sure that NVRTC is loaded, since cudarc panics if it is not.
-pub fn load() -> Result<(), String> {
-    static IS_LOADED: OnceLock<bool> = OnceLock::new();
+/// Loads NVRTC and gives its version, since cudarc panics if the library or one of its functions is missing.
+pub fn load() -> Result<(i32, i32), String> {
+    static VERSION: OnceLock<Option<(i32, i32)>> = OnceLock::new();
     // SAFETY: as in `keep_loaded`.
     let is_present = || unsafe { sys::is_culib_present() };
     let from_folder = |folder: PathBuf| {
@@ -65,27 +68,28 @@ pub fn load() -> Result<(), String> {
         // Kept first, so that asking for it does not load it twice.
         let on_path = ["libnvrtc.so.13", "libnvrtc.so.12"].iter().any(|name| keep_loaded(Path::new(name)));
         let _ = on_path || likely_folders().into_iter().any(from_folder);
-        is_present()
+        is_present().then(|| {
+            let (mut major, mut minor) = (0, 0);
+            // SAFETY: NVRTC is there, and the pointers are to live integers.
+            let _ = unsafe { sys::nvrtcVersion(&mut major, &mut minor) };
+            (major, minor)
+        })
     };
-    if *IS_LOADED.get_or_init(find) {
-        return Ok(());
+    match *VERSION.get_or_init(find) {
+        Some(version) if version >= OLDEST => Ok(version),
+        Some((major, minor)) => Err(format!(
+            "NVRTC {major}.{minor} is too old; take it off the loader's path, and install NVRTC 12 or 13"
+        )),
+        None => Err("NVRTC (libnvrtc) was not found; install it with `pip install nvidia-cuda-nvrtc`, or install the CUDA toolkit and set CUDA_HOME".into()),
     }
-    Err("NVRTC (libnvrtc) was not found; install it with `pip install nvidia-cuda-nvrtc`, or install the CUDA toolkit and set CUDA_HOME".into())
 }
 
-fn require() -> Result<()> {
+fn require() -> Result<(i32, i32)> {
     load().map_err(|why| Diagnostic::new(ErrorKind::Refused, why))
 }
 
 fn failure(error: result::NvrtcError) -> Diagnostic {
     Diagnostic::fault(format!("NVRTC failed: {:?}", error.0))
-}
-
-fn version() -> (i32, i32) {
-    let (mut major, mut minor) = (0, 0);
-    // SAFETY: NVRTC is loaded, and the pointers are to live integers.
-    let _ = load().map(|()| unsafe { sys::nvrtcVersion(&mut major, &mut minor) });
-    (major, minor)
 }
 
 impl Target {
@@ -118,15 +122,14 @@ impl Target {
             Target::Ptx(number) => format!("--gpu-architecture=compute_{number}"),
         };
         // It leaves out built-in headers that no kernel here uses, and a sixth of the time.
-        let minimal = (version().0 >= 13).then_some("--minimal");
+        let minimal = load().is_ok_and(|(major, _)| major >= 13).then_some("--minimal");
         OPTIONS.into_iter().chain(minimal).map(String::from).chain([architecture]).collect()
     }
 }
 
 /// All but the source that compiled code depends on.
 pub fn identity(target: Target) -> Result<String> {
-    require()?;
-    let (major, minor) = version();
+    let (major, minor) = require()?;
     Ok(format!("gk {} nvrtc {major}.{minor} {}", env!("CARGO_PKG_VERSION"), target.options().join(" ")))
 }
 
