@@ -98,6 +98,7 @@ fn bad_types_name_the_field() -> Outcome {
     }
     fails(Descriptor::record("S", &[("a", byte.clone()), ("a", byte.clone())]), "two fields called `a`");
     fails(Descriptor::from_numpy("S", "[('a', 'u1'), ('b', '<f4')]"), "`S.b` is at offset 1");
+    assert_eq!(Descriptor::from_numpy("S", "[('', '<f4')]").unwrap().to_string(), "f32");
     fails(byte.repeated(usize::MAX), "bytes");
     fails((0..100).try_fold(byte, |inner, _| inner.repeated(1)), "nests");
     Ok(())

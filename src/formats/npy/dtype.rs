@@ -96,6 +96,10 @@ fn parse_descr(entries: &[Literal], depth: usize) -> Result<Stored> {
         let (name, rest) = entry.items().and_then(<[_]>::split_first).ok_or_else(malformed)?;
         let name = field_name(name)?;
         let stored = parse_shaped(rest, depth)?;
+        // A dtype with no fields describes itself as one that has no name.
+        if name.is_empty() && entries.len() == 1 {
+            return Ok(stored);
+        }
         let offset = size;
         size = size.checked_add(stored.size()).ok_or_else(malformed)?;
         if !name.is_empty() {
