@@ -8,7 +8,7 @@ use super::{Args, Descriptor, Engine, Error, Output, Script};
 use crate::check::ModuleId;
 use crate::diagnostic::{Diagnostic, ErrorKind, Result};
 use crate::interp::{Machine, Value};
-use crate::runtime::Holds;
+use crate::runtime::{Holds, Session};
 use crate::types::Type;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
@@ -120,9 +120,10 @@ impl Module {
         let signature = callee.signature(engine, &givens)?;
         let mut machine = engine.machine_on(None)?;
         let called = call(&mut machine, &signature, &mut givens, &mut loans);
-        let Called { value, ty, _turn } = finish(&mut machine, called, loans).map_err(|error| engine.error(error))?;
-        let session = machine.session().map_err(|error| engine.error(error))?;
-        R::take(Taken { engine, session, value, ty: &ty.unwrap_or_else(Type::unit) })
+        let take = |session: &mut Session, Called { value, ty, _turn }| {
+            R::take(Taken { engine, session, value, ty: &ty.unwrap_or_else(Type::unit) })
+        };
+        finish(&mut machine, called, loans, take).map_err(|error| engine.error(error))?
     }
 }
 
@@ -173,11 +174,17 @@ pub(super) fn call<'h>(
     called.and_then(|called| ended.map(|()| called))
 }
 
-/// Waits for a call's work, and hands its host data back.
-fn finish(machine: &mut Machine, called: Result<Called>, loans: Loans) -> Result<Called> {
+/// Waits for a call's work, and hands its host data back. The result is taken before that, since it may lie there.
+fn finish<R>(
+    machine: &mut Machine,
+    called: Result<Called>,
+    loans: Loans,
+    take: impl FnOnce(&mut Session, Called) -> R,
+) -> Result<R> {
     let session = machine.session()?;
     let called = session.synchronise().and(called)?;
-    loans.debts.into_iter().try_for_each(|debt| debt.pay(session)).map(|()| called)
+    let taken = take(session, called);
+    loans.debts.into_iter().try_for_each(|debt| debt.pay(session)).map(|()| taken)
 }
 
 impl Kernel {
@@ -203,11 +210,10 @@ impl Kernel {
     fn launch_given(&self, givens: &mut Givens) -> Result<(), Error> {
         let signature = self.callee.signature(&self.engine, givens)?;
         let (mut machine, mut loans) = (self.engine.machine_on(None)?, Loans::new(Term::Call));
-        let mut called = call(&mut machine, &signature, givens, &mut loans);
-        if loans.lends_host_data {
-            called = finish(&mut machine, called, loans);
-        }
-        called.map(drop).map_err(|error| self.engine.error(error))
+        let called = call(&mut machine, &signature, givens, &mut loans);
+        let ended =
+            if loans.lends_host_data { finish(&mut machine, called, loans, |_, _| ()) } else { called.map(drop) };
+        ended.map_err(|error| self.engine.error(error))
     }
 }
 

@@ -16,6 +16,11 @@ fn ndarray_views(device: &str) -> crate::Outcome {
     engine.stream(|stream| stream.launch(&add, (a.t(), b.slice_mut(s![..;-1, 1..;2])))?.wait())?;
     add.launch((array![[10, 0, 0, 0]].broadcast((2, 4)).unwrap(), &mut b))?;
     assert_eq!(b, array![[11, 2, 2, 4], [13, 1, 4, 3]]);
+
+    // The result lies in the packed copy of the view.
+    let same = engine.compile("fn same(a: Array<i32, 2>) -> Array<i32, 2> { a }")?;
+    assert_eq!(same.call::<Vec<i32>>("same", (a.t(),))?, [1, 3, 2, 4]);
+    assert_eq!(same.call::<gk::Array<i32>>("same", (b.slice_mut(s![.., ..;2]),))?.to_vec()?, [11, 2, 13, 4]);
     Ok(())
 }
 
