@@ -22,12 +22,16 @@ use std::sync::Arc;
 ///
 /// The feature `ndarray` adds borrows of that crate's arrays, and its views. The feature `cudarc` adds borrows of
 /// `CudaSlice`, `CudaView` and `CudaViewMut`.
+///
+/// It cannot be implemented outside gk, except through [`record!`](crate::record).
 pub trait Arg<'h, 's> {
     #[doc(hidden)]
     fn give(self) -> Result<Given<'h>, Error>;
 }
 
 /// All the arguments of a call: `()`, a tuple of up to 16 [`Arg`]s, or a `Vec` of one kind of them.
+///
+/// It cannot be implemented outside gk.
 pub trait Args<'h, 's> {
     #[doc(hidden)]
     fn give_all(self, into: &mut Givens<'h>) -> Result<(), Error>;

@@ -17,6 +17,8 @@ use crate::types::Type;
 /// | a tuple, struct or bundle | a tuple of outputs, one for each field |
 /// | `str` | `String` |
 /// | anything | `()`, which drops it |
+///
+/// It cannot be implemented outside gk.
 pub trait Output: Sized {
     #[doc(hidden)]
     fn take(taken: Taken) -> Result<Self, Error>;

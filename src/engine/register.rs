@@ -13,6 +13,8 @@ use std::sync::Arc;
 
 /// What a host function takes or returns: a [`Plain`] type, `String` for `str`, `Vec<T>` for a copy of an `Array<T>`,
 /// or `()`.
+///
+/// It cannot be implemented outside gk.
 pub trait HostValue: Sized {
     #[doc(hidden)]
     fn ty() -> Result<Type, Error>;
@@ -29,6 +31,8 @@ pub trait HostValue: Sized {
 }
 
 /// What a host function returns: a [`HostValue`], or a `Result` of one whose error becomes a fault.
+///
+/// It cannot be implemented outside gk.
 pub trait HostResult {
     #[doc(hidden)]
     type Value: HostValue;
@@ -38,6 +42,8 @@ pub trait HostResult {
 }
 
 /// A closure that takes up to 16 [`HostValue`]s, whose types are the tuple `Params`, and returns a [`HostResult`].
+///
+/// It cannot be implemented outside gk.
 pub trait HostFunction<Params>: Send + Sync + 'static {
     /// The types of the parameters and of the result, and the closure as the interpreter calls it.
     #[doc(hidden)]

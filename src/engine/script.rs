@@ -7,6 +7,7 @@ use crate::diagnostic::{Diagnostic, ErrorKind};
 use crate::interp::Value;
 use crate::syntax::MAX_SOURCE_BYTES;
 use crate::types::Type;
+use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -129,5 +130,17 @@ impl Test<'_> {
         runtime.seed(runtime.settings.seed);
         let outcome = self.instance.body().and_then(|body| self.engine.machine().run(body, vec![]));
         outcome.map(drop).map_err(|error| self.engine.error(error))
+    }
+}
+
+impl fmt::Debug for Script {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Script").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Test<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "Test({:?})", self.name())
     }
 }
