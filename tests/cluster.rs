@@ -183,6 +183,47 @@ fn teams_and_regions_work_from_rust() {
     assert_eq!(all.barrier().is_err(), pes > 1);
 }
 
+/// It has padding, and a `bool`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(C)]
+struct Tagged {
+    lit: bool,
+    weight: f64,
+}
+gk::record!(Tagged { lit, weight });
+
+/// It holds for any number of PEs.
+fn structs_and_arrays_travel_from_rust() {
+    let (job, engine) = (Job::join().unwrap(), engine());
+    let all = engine.world().unwrap();
+    let (me, pes) = (all.pe(), all.num_pes());
+    let (next, tagged) = ((me + 1) % pes, |pe: usize| Tagged { lit: true, weight: pe as f64 });
+    let structs = all.region::<Tagged>(1).unwrap();
+    structs.put(next, 0, &[tagged(me)]).unwrap();
+    structs.reinterpret::<u8>().unwrap().put(next, 0, &[7]).unwrap();
+    let mut seen = [Tagged { lit: false, weight: -1.0 }];
+    structs.get(next, 0, &mut seen).unwrap();
+    assert_eq!((u8::from(seen[0].lit), seen[0].weight), (1, me as f64));
+    assert_eq!(all.all_gather(&seen).unwrap(), (0..pes).map(tagged).collect::<Vec<_>>());
+    assert_eq!(all.broadcast(&seen, pes - 1).unwrap(), [tagged(pes - 1)]);
+    assert_eq!(all.all_sum(&[[1, 2]]).unwrap(), [[pes as i32, 2 * pes as i32]]);
+    assert!(all.all_sum(&seen).is_err() && all.region::<bool>(1).unwrap().fetch_add(0, 0, true).is_err());
+
+    let (words, matrix) = (all.region::<i32>(4).unwrap(), engine.array(&[1, 2, 3, 4, 5, 6]).unwrap());
+    let matrix = matrix.reshape(&[2, 3]).unwrap();
+    words.put_array(next, 0, &matrix.slice(1, 1..).unwrap()).unwrap();
+    words.get_array(next, 2, &mut matrix.slice(1, ..1).unwrap()).unwrap();
+    words.get_array(next, 0, &mut matrix.slice(0, 1..).unwrap()).unwrap();
+    assert_eq!(matrix.to_vec().unwrap(), [5, 2, 3, 2, 3, 5]);
+    assert!(words.put_array(next, 0, &matrix).is_err());
+
+    let mut own: gk::Array<i32> = engine.eval("let r = region::<i32>(world(), 4); local(r)").unwrap();
+    own.copy_from(&[1, 2, 3, 4]).unwrap();
+    engine.eval::<()>("put(r, pe(world()), 1, local(r)[0..3]);").unwrap();
+    assert_eq!(own.to_vec().unwrap(), [1, 1, 2, 3]);
+    job.finish().unwrap();
+}
+
 fn a_program_that_initialised_mpi_keeps_it() {
     use libloading::os::unix::Library;
     use std::ffi::c_int;
@@ -226,6 +267,7 @@ fn trial(name: &str, is_tried: bool, test: impl FnOnce() + Send + 'static) -> Tr
 fn main() {
     let on_two_pes = named![
         teams_and_regions_work_from_rust,
+        structs_and_arrays_travel_from_rust,
         ten_thousand_regions_leave_memory_flat,
         a_program_that_initialised_mpi_keeps_it
     ];
@@ -245,6 +287,7 @@ fn main() {
     let mut trials = Vec::from(without_mpi.map(|(name, test)| trial(name, true, test)));
     trials.extend(with_mpi.map(|(name, test)| trial(name, support::tries_mpi(), test)));
     trials.push(trial("a_team_of_one_works_from_rust", true, teams_and_regions_work_from_rust));
+    trials.push(trial("structs_and_arrays_travel_in_a_team_of_one", true, structs_and_arrays_travel_from_rust));
     let has_standard = support::tries_mpi() && beside_launcher("libmpi_abi.so.1").is_some();
     trials.extend(named![runs_on_the_standard_interface].map(|(name, test)| trial(name, has_standard, test)));
     trials.extend(on_two_pes.map(|(name, _)| {

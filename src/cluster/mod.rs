@@ -19,3 +19,4 @@ pub use job::{abort, finish, name_the_pe, world};
 pub use launcher::Launcher;
 pub use region::Region;
 pub use team::Team;
+pub use transfers::Stretch;

@@ -25,20 +25,23 @@ struct Pending {
     _held: Region,
     /// The host's copy of elements that do not lie packed in host memory.
     staged: Vec<u8>,
-    /// The array that the copy is meant for.
-    destination: Option<Array>,
+    /// The array that the copy is meant for or, if there is no copy, that MPI uses in place.
+    array: Option<Array>,
 }
 
 impl Pending {
     fn wait(&mut self) -> Result<()> {
-        self.target.take().map_or(Ok(()), |target| Job::lock()?.mpi.flush(target.window, target.pe))
+        let flushed = self.target.take().map_or(Ok(()), |target| Job::lock()?.mpi.flush(target.window, target.pe));
+        // The job has stopped, but the network may not have, so its memory can never be used for anything else.
+        flushed.inspect_err(|_| std::mem::forget((std::mem::take(&mut self.staged), self.array.take())))
     }
 }
 
 impl Transfer for Pending {
     fn finish(mut self: Box<Self>, session: &mut Session) -> Result<()> {
         self.wait()?;
-        self.destination.as_ref().map_or(Ok(()), |array| session.fill(array, &self.staged))
+        let unfilled = self.array.as_ref().filter(|_| !self.staged.is_empty());
+        unfilled.map_or(Ok(()), |array| session.fill(array, &self.staged))
     }
 }
 
@@ -71,8 +74,14 @@ impl Region {
             targets.clone().try_for_each(|target| unsafe { job.mpi.put(target, data.as_ptr(), bytes) })?;
             targets.try_for_each(|target| job.mpi.flush(target.window, target.pe))?;
         }
-        // This comes last, since the data may lie in this very part.
         stretch.put(session, data)
+    }
+
+    /// Writes an array, which may lie in this very region, to every PE.
+    pub fn put_all_array(&self, session: &mut Session, index: i128, source: &Array) -> Result<()> {
+        let len = source.layout().count() as i128;
+        let own = self.stretch(self.team().pe() as i128, index, len)?.own_part()?;
+        session.with_bytes_apart(source, &own, |session, data| self.put_all(session, index, len, data))
     }
 
     /// Adds to an element, whose type is the integer `ty`, and gives its old value.
@@ -106,6 +115,10 @@ impl Stretch<'_> {
         self.region.local().layout().narrowed(0, self.elements.clone(), 1)
     }
 
+    fn own_part(&self) -> Result<Array> {
+        self.region.local().part(self.own_layout())
+    }
+
     /// Callers give buffers of the stretch's length. This keeps one that does not from reaching outside either.
     #[inline]
     fn bytes_of(&self, buffer: &[u8]) -> usize {
@@ -123,6 +136,15 @@ impl Stretch<'_> {
         job.mpi.flush(target.window, target.pe)
     }
 
+    /// Writes an array, which may lie in this very stretch.
+    pub fn put_array(&self, session: &mut Session, source: &Array) -> Result<()> {
+        let put = |session: &mut Session, data: &[u8]| self.put(session, data);
+        match self.remote() {
+            Some(_) => session.with_bytes(source, put),
+            None => session.with_bytes_apart(source, &self.own_part()?, put),
+        }
+    }
+
     pub fn get(&self, session: &mut Session, into: &mut [u8]) -> Result<()> {
         let bytes = self.bytes_of(into);
         let Some(target) = self.remote() else {
@@ -134,8 +156,8 @@ impl Stretch<'_> {
         job.mpi.flush(target.window, target.pe)
     }
 
-    fn pending(&self, target: Target, staged: Vec<u8>, destination: Option<Array>) -> Box<Pending> {
-        Box::new(Pending { target: Some(target), _held: self.region.clone(), staged, destination })
+    fn pending(&self, target: Target, staged: Vec<u8>, array: Option<&Array>) -> Box<Pending> {
+        Box::new(Pending { target: Some(target), _held: self.region.clone(), staged, array: array.cloned() })
     }
 
     /// Starts to send an array. The session finishes that before the array is written.
@@ -146,14 +168,14 @@ impl Stretch<'_> {
                 session.wait_for(source)?;
                 // SAFETY: the range was checked, and the session keeps the array until the transfer is over.
                 unsafe { Job::lock()?.mpi.put(target, data, bytes)? };
-                session.add_transfer(self.pending(target, Vec::new(), None), Some(source), false)
+                session.add_transfer(self.pending(target, Vec::new(), Some(source)), Some(source), false)
             }
             (Some(_), None) => {
                 let mut packed = host_bytes(source.layout().bytes())?;
                 session.download(source, &mut packed)?;
                 self.start_put_copy(session, packed)
             }
-            (None, _) => session.with_bytes(source, |session, data| self.put(session, data)),
+            (None, _) => self.put_array(session, source),
         }
     }
 
@@ -170,26 +192,28 @@ impl Stretch<'_> {
     pub fn start_get(&self, session: &mut Session, destination: &Array) -> Result<()> {
         let bytes = self.range.len().min(destination.layout().bytes());
         let Some(target) = self.remote() else {
-            let own = self.region.local().part(self.own_layout())?;
-            return session.with_bytes(&own, |session, data| session.fill(destination, data));
+            return session
+                .with_bytes_apart(&self.own_part()?, destination, |session, data| session.fill(destination, data));
         };
         destination.require_writable()?;
         let in_place = destination.host_address();
         session.finish_transfers_of(destination, true)?;
-        let mut pending = match in_place {
-            Some(_) => self.pending(target, Vec::new(), None),
-            None => self.pending(target, host_bytes(bytes)?, Some(destination.clone())),
-        };
+        let staged = host_bytes(if in_place.is_some() { 0 } else { bytes })?;
+        let mut pending = self.pending(target, staged, Some(destination));
         // SAFETY: the range was checked, and the session keeps the array and the copy until the transfer is over.
         unsafe { Job::lock()?.mpi.get(target, in_place.unwrap_or(pending.staged.as_mut_ptr()), bytes)? };
         session.add_transfer(pending, Some(destination), true)
+    }
+
+    pub fn get_array(&self, session: &mut Session, destination: &Array) -> Result<()> {
+        self.start_get(session, destination)?;
+        session.finish_transfers_of(destination, true)
     }
 
     /// A new array on the current device.
     pub fn get_new(&self, session: &mut Session) -> Result<Array> {
         let (layout, device) = (self.own_layout().packed(), session.device()?.clone());
         let array = session.allocate(&device, layout, false)?;
-        self.start_get(session, &array)?;
-        session.finish_transfers_of(&array, true).map(|()| array)
+        self.get_array(session, &array).map(|()| array)
     }
 }

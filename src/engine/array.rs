@@ -35,6 +35,8 @@ pub struct Array<T> {
 }
 
 /// What an [`Array`] holds: a [`Plain`] type, or [`Value`] for any.
+///
+/// It cannot be implemented outside gk.
 pub trait Element: Sized + 'static {
     /// `None` if it is known only at run time.
     #[doc(hidden)]
@@ -54,7 +56,7 @@ impl<T: Plain> Element for T {
     }
 
     fn encode<R>(elements: &[T], take: impl FnOnce(&Type, &[u8]) -> Result<R>) -> Result<R> {
-        let Descriptor(ty) = T::descriptor().map_err(|error| Diagnostic::fault(error.to_string()))?;
+        let ty = plain::type_of::<T>()?;
         // SAFETY: the slice holds valid values of that type.
         unsafe { plain::with_bytes(&ty, elements.as_ptr().cast(), size_of_val(elements), |bytes| take(&ty, bytes)) }
     }

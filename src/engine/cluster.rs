@@ -1,6 +1,6 @@
 //! Several processes that work together over MPI.
 
-use super::{Engine, Error};
+use super::{Array, Descriptor, Element, Engine, Error, Plain, callbacks, plain};
 use crate::cluster;
 use crate::diagnostic::{Diagnostic, Sources};
 use crate::runtime::Session;
@@ -32,7 +32,8 @@ impl Job {
     }
 
     /// Waits until all PEs have called this, after which teams of several no longer work. A PE that ends without it
-    /// fails the job. A program that finalises MPI itself drops its regions, calls this, and only then finalises.
+    /// fails the job. A program that finalises MPI itself drops its regions and the arrays in them,
+    /// calls this, and only then finalises.
     pub fn finish(&self) -> Result<(), Error> {
         cluster::finish().map_err(|error| Error::new(&[cluster::name_the_pe(error)], &Sources::default(), false))
     }
@@ -41,46 +42,6 @@ impl Job {
     pub fn abort(&self, status: u8) -> ! {
         cluster::abort(status)
     }
-}
-
-mod sealed {
-    pub trait Number: Copy + Default {
-        const SCALAR: crate::types::Scalar;
-    }
-}
-
-/// What regions and collectives hold in Rust: the integers, `f32` and `f64`. Any bits that another PE writes are one.
-pub trait RegionElement: sealed::Number {}
-
-macro_rules! elements {
-    ($($ty:ty: $scalar:ident),*) => {$(
-        impl RegionElement for $ty {}
-        impl sealed::Number for $ty {
-            const SCALAR: Scalar = Scalar::$scalar;
-        }
-    )*};
-}
-
-elements!(i8: I8, i16: I16, i32: I32, i64: I64, u8: U8, u16: U16, u32: U32, u64: U64, f32: F32, f64: F64);
-
-fn element_type<T: RegionElement>() -> Type {
-    Type::Scalar(T::SCALAR)
-}
-
-fn bytes_of<T: RegionElement>(elements: &[T]) -> &[u8] {
-    // SAFETY: numbers have no padding.
-    unsafe { std::slice::from_raw_parts(elements.as_ptr().cast(), size_of_val(elements)) }
-}
-
-fn bytes_of_mut<T: RegionElement>(elements: &mut [T]) -> &mut [u8] {
-    // SAFETY: numbers have no padding, and any bits are one.
-    unsafe { std::slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size_of_val(elements)) }
-}
-
-fn from_bytes<T: RegionElement>(bytes: Vec<u8>) -> Vec<T> {
-    let mut elements = vec![T::default(); bytes.len() / size_of::<T>()];
-    bytes_of_mut(&mut elements).iter_mut().zip(bytes).for_each(|(own, byte)| *own = byte);
-    elements
 }
 
 /// Some PEs, which this process is one of. Its methods other than [`pe`](Team::pe) and [`num_pes`](Team::num_pes) are
@@ -112,7 +73,8 @@ pub struct Team {
 pub struct Region<T> {
     engine: Engine,
     region: cluster::Region,
-    element: PhantomData<*mut T>,
+    element: Type,
+    of: PhantomData<*mut T>,
 }
 
 impl Engine {
@@ -122,14 +84,18 @@ impl Engine {
     }
 
     fn in_session<R>(&self, work: impl FnOnce(&mut Session) -> Result<R, Diagnostic>) -> Result<R, Error> {
+        callbacks::require_no_listener()?;
         self.machine().session().and_then(work).map_err(|error| self.error(error))
     }
 
-    fn region<T>(
+    /// `make` takes the type of the elements.
+    fn region<T: Plain>(
         &self,
-        make: impl FnOnce(&mut Session) -> Result<cluster::Region, Diagnostic>,
+        make: impl FnOnce(&mut Session, &Type) -> Result<cluster::Region, Diagnostic>,
     ) -> Result<Region<T>, Error> {
-        self.in_session(make).map(|region| Region { engine: self.clone(), region, element: PhantomData })
+        let Descriptor(element) = T::descriptor()?;
+        let region = self.in_session(|session| make(session, &element))?;
+        Ok(Region { engine: self.clone(), region, element, of: PhantomData })
     }
 }
 
@@ -151,8 +117,8 @@ impl Team {
     }
 
     /// A new region of `len` zeros on each PE.
-    pub fn region<T: RegionElement>(&self, len: usize) -> Result<Region<T>, Error> {
-        self.engine.region(|session| cluster::Region::new(session, &self.team, &element_type::<T>(), len as i128))
+    pub fn region<T: Plain>(&self, len: usize) -> Result<Region<T>, Error> {
+        self.engine.region(|session, element| cluster::Region::new(session, &self.team, element, len as i128))
     }
 
     /// Waits for all PEs.
@@ -160,53 +126,65 @@ impl Team {
         self.engine.in_session(|session| self.team.barrier(session))
     }
 
-    fn reduce<T: RegionElement>(&self, op: Binary, own: &[T]) -> Result<Vec<T>, Error> {
-        let ty = Type::Array(Arc::new(element_type::<T>()), 1);
-        self.engine
-            .in_session(|session| self.team.reduce(session, op, &ty, &[own.len()], bytes_of(own)))
-            .map(from_bytes)
+    /// Runs a collective, which takes the type and the bytes of this PE's elements, and gives those of the result.
+    fn exchange<T: Plain>(
+        &self,
+        own: &[T],
+        collective: impl FnOnce(&mut Session, &Type, &[u8]) -> Result<Vec<u8>, Diagnostic>,
+    ) -> Result<Vec<T>, Error> {
+        T::descriptor()?;
+        self.engine.in_session(|session| plain::from_bytes(&T::encode(own, |ty, data| collective(session, ty, data))?))
     }
 
-    /// All PEs' elements added up one by one, from left to right in PE order.
-    pub fn all_sum<T: RegionElement>(&self, own: &[T]) -> Result<Vec<T>, Error> {
+    fn reduce<T: Plain>(&self, op: Binary, own: &[T]) -> Result<Vec<T>, Error> {
+        let Descriptor(element) = T::descriptor()?;
+        if !plain::bool_offsets(&element).is_empty() {
+            return Err(self
+                .engine
+                .refusal(format!("only numbers can be combined, and `{element}` is not all numbers")));
+        }
+        let ty = Type::Array(Arc::new(element), 1);
+        self.exchange(own, |session, _, data| self.team.reduce(session, op, &ty, &[own.len()], data))
+    }
+
+    /// All PEs' elements added up number by number, from left to right in PE order. They may hold no `bool`.
+    pub fn all_sum<T: Plain>(&self, own: &[T]) -> Result<Vec<T>, Error> {
         self.reduce(Binary::Add, own)
     }
 
-    /// The least of all PEs' elements, one by one.
-    pub fn all_min<T: RegionElement>(&self, own: &[T]) -> Result<Vec<T>, Error> {
+    /// Like [`Team::all_sum`], with the least.
+    pub fn all_min<T: Plain>(&self, own: &[T]) -> Result<Vec<T>, Error> {
         self.reduce(Binary::Min, own)
     }
 
-    /// The greatest of all PEs' elements, one by one.
-    pub fn all_max<T: RegionElement>(&self, own: &[T]) -> Result<Vec<T>, Error> {
+    /// Like [`Team::all_sum`], with the greatest.
+    pub fn all_max<T: Plain>(&self, own: &[T]) -> Result<Vec<T>, Error> {
         self.reduce(Binary::Max, own)
     }
 
     /// All PEs' elements, joined in PE order. Their numbers may differ.
-    pub fn all_gather<T: RegionElement>(&self, own: &[T]) -> Result<Vec<T>, Error> {
-        let gather =
-            |session: &mut Session| self.team.gather(session, &element_type::<T>(), &[own.len()], bytes_of(own));
-        self.engine.in_session(gather).map(|(all, _)| from_bytes(all))
+    pub fn all_gather<T: Plain>(&self, own: &[T]) -> Result<Vec<T>, Error> {
+        self.exchange(own, |session, element, data| Ok(self.team.gather(session, element, &[own.len()], data)?.0))
     }
 
     /// The elements of PE `root`, however many they are.
-    pub fn broadcast<T: RegionElement>(&self, own: &[T], root: usize) -> Result<Vec<T>, Error> {
-        let ty = Type::View { element: Arc::new(element_type::<T>()), rank: 1, writable: false };
-        let send = |session: &mut Session| {
-            self.team.broadcast(session, &ty, self.team.checked_pe(root as i128)?, bytes_of(own))
-        };
-        self.engine.in_session(send).map(from_bytes)
+    pub fn broadcast<T: Plain>(&self, own: &[T], root: usize) -> Result<Vec<T>, Error> {
+        self.exchange(own, |session, element, data| {
+            let ty = Type::View { element: Arc::new(element.clone()), rank: 1, writable: false };
+            self.team.broadcast(session, &ty, self.team.checked_pe(root as i128)?, data)
+        })
     }
 
     /// A handle to the region of PE `root`, whose team must include this one.
-    pub fn broadcast_region<T: RegionElement>(&self, own: &Region<T>, root: usize) -> Result<Region<T>, Error> {
-        let ty = Type::Region(Arc::new(element_type::<T>()));
-        self.engine
-            .region(|session| own.region.broadcast(session, &self.team, &ty, self.team.checked_pe(root as i128)?))
+    pub fn broadcast_region<T: Plain>(&self, own: &Region<T>, root: usize) -> Result<Region<T>, Error> {
+        self.engine.region(|session, element| {
+            let ty = Type::Region(Arc::new(element.clone()));
+            own.region.broadcast(session, &self.team, &ty, self.team.checked_pe(root as i128)?)
+        })
     }
 }
 
-impl<T: RegionElement> Region<T> {
+impl<T: Plain> Region<T> {
     /// The team that it belongs to.
     pub fn team(&self) -> Team {
         Team { engine: self.engine.clone(), team: self.region.team().clone() }
@@ -224,43 +202,69 @@ impl<T: RegionElement> Region<T> {
 
     /// A part that shares the storage, and counts from its own start.
     pub fn slice(&self, range: Range<usize>) -> Result<Region<T>, Error> {
-        self.engine.region(|_| self.region.part(range.start as i128, range.end as i128 - range.start as i128))
+        self.engine.region(|_, _| self.region.part(range.start as i128, range.end as i128 - range.start as i128))
     }
 
     /// The same storage with another element type, if the size and alignment fit.
-    pub fn reinterpret<U: RegionElement>(&self) -> Result<Region<U>, Error> {
-        self.engine.region(|_| self.region.reinterpreted(&element_type::<U>()))
+    pub fn reinterpret<U: Plain>(&self) -> Result<Region<U>, Error> {
+        self.engine.region(|_, element| self.region.reinterpreted(element))
+    }
+
+    fn stretch(&self, pe: usize, index: usize, len: usize) -> Result<cluster::Stretch<'_>, Diagnostic> {
+        self.region.stretch(pe as i128, index as i128, len as i128)
     }
 
     /// Writes to a PE's part from `index` on. It is done on return.
     pub fn put(&self, pe: usize, index: usize, data: &[T]) -> Result<(), Error> {
-        let stretch = self.region.stretch(pe as i128, index as i128, data.len() as i128);
-        self.engine.in_session(|session| stretch?.put(session, bytes_of(data)))
+        self.engine.in_session(|session| {
+            let stretch = self.stretch(pe, index, data.len())?;
+            T::encode(data, |_, bytes| stretch.put(session, bytes))
+        })
     }
 
     /// Writes to every PE's part, this one's too.
     pub fn put_all(&self, index: usize, data: &[T]) -> Result<(), Error> {
-        self.engine
-            .in_session(|session| self.region.put_all(session, index as i128, data.len() as i128, bytes_of(data)))
+        self.engine.in_session(|session| {
+            T::encode(data, |_, bytes| self.region.put_all(session, index as i128, data.len() as i128, bytes))
+        })
     }
 
     /// Fills `into` from a PE's part, from `index` on.
     pub fn get(&self, pe: usize, index: usize, into: &mut [T]) -> Result<(), Error> {
-        let stretch = self.region.stretch(pe as i128, index as i128, into.len() as i128);
-        self.engine.in_session(|session| stretch?.get(session, bytes_of_mut(into)))
+        self.engine.in_session(|session| {
+            let stretch = self.stretch(pe, index, into.len())?;
+            plain::overwrite(into, |bytes| stretch.get(session, bytes))
+        })
+    }
+
+    /// Like [`Region::put`], with the elements of an array on any device, in row-major order.
+    pub fn put_array(&self, pe: usize, index: usize, data: &Array<T>) -> Result<(), Error> {
+        let source = &data.read_only;
+        data.in_turn(source, |session| self.stretch(pe, index, data.len())?.put_array(session, source))
+    }
+
+    /// Like [`Region::get`], into the elements of an array on any device, in row-major order.
+    pub fn get_array(&self, pe: usize, index: usize, into: &mut Array<T>) -> Result<(), Error> {
+        let destination = &into.writable;
+        into.in_turn(destination, |session| self.stretch(pe, index, into.len())?.get_array(session, destination))
     }
 
     /// Adds to an integer of a PE's part, atomically, and gives its old value.
-    pub fn fetch_add(&self, pe: usize, index: usize, addend: T) -> Result<T, Error>
+    pub fn fetch_add(&self, pe: usize, index: usize, mut addend: T) -> Result<T, Error>
     where
         T: Into<i128>,
     {
-        let add = |session: &mut Session| {
-            self.region.fetch_add(session, pe as i128, index as i128, T::SCALAR, addend.into() as u64)
+        let Some(ty) = self.element.scalar().filter(|ty| *ty != Scalar::Bool) else {
+            return Err(self.engine.refusal(format!("`fetch_add` takes integers, and this is `{}`", self.element)));
         };
-        let mut old = [T::default()];
-        T::SCALAR.write(self.engine.in_session(add)?, bytes_of_mut(&mut old));
-        Ok(old[0])
+        self.engine.in_session(|session| {
+            let old = self.region.fetch_add(session, pe as i128, index as i128, ty, addend.into() as u64)?;
+            plain::overwrite(std::slice::from_mut(&mut addend), |bytes| {
+                ty.write(old, bytes);
+                Ok(())
+            })
+        })?;
+        Ok(addend)
     }
 }
 
@@ -270,8 +274,8 @@ impl fmt::Debug for Team {
     }
 }
 
-impl<T: RegionElement> fmt::Debug for Region<T> {
+impl<T> fmt::Debug for Region<T> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "Region<{}> of length {}", T::SCALAR, self.len())
+        write!(out, "Region<{}> of length {}", self.element, self.region.len())
     }
 }

@@ -48,7 +48,7 @@ pub use crate::diagnostic::ErrorKind;
 pub use argument::{Arg, Args, Shaped, SharedSize};
 pub use array::{Array, Element};
 pub use builder::Builder;
-pub use cluster::{Job, Region, RegionElement, Team};
+pub use cluster::{Job, Region, Team};
 pub use descriptor::{Descriptor, Field};
 pub use emit::Target;
 pub use error::Error;

@@ -252,3 +252,34 @@ pub(super) unsafe fn download<T: Plain>(session: &mut Session, ty: &Type, array:
         outcome.map(|()| elements)
     }
 }
+
+/// The type of `T`, for work whose errors are not yet worded.
+pub(super) fn type_of<T: Plain>() -> Result<Type> {
+    T::descriptor().map(|Descriptor(ty)| ty).map_err(|error| Diagnostic::fault(error.to_string()))
+}
+
+/// Overwrites `elements` with the bytes that `write` gives, whatever they are.
+pub(super) fn overwrite<T: Plain>(elements: &mut [T], write: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
+    let (ty, bytes, start) = (type_of::<T>()?, size_of_val(elements), elements.as_mut_ptr().cast::<u8>());
+    if ty.is_dense() {
+        // SAFETY: with no padding the bytes are initialised, and with no `bool` any bytes may be written there.
+        return write(unsafe { std::slice::from_raw_parts_mut(start, bytes) });
+    }
+    let mut copy = zero_bytes(bytes)?;
+    write(&mut copy)?;
+    mend_bools(&ty, &mut copy);
+    // SAFETY: these are valid values, as many as are borrowed.
+    unsafe { start.copy_from_nonoverlapping(copy.as_ptr(), bytes) };
+    Ok(())
+}
+
+/// The values that are packed in `bytes`.
+pub(super) fn from_bytes<T: Plain>(bytes: &[u8]) -> Result<Vec<T>> {
+    // SAFETY: zero is a value of every scalar.
+    let mut elements = unsafe { zeroed::<T>(bytes.len().checked_div(size_of::<T>()).unwrap_or(0))? };
+    overwrite(&mut elements, |own| {
+        own.copy_from_slice(&bytes[..own.len()]);
+        Ok(())
+    })?;
+    Ok(elements)
+}

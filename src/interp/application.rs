@@ -48,6 +48,7 @@ impl Value {
     pub fn each_array(&self, visit: &mut dyn FnMut(&Array)) {
         crate::diagnostic::with_stack(|| match self {
             Value::Array(array) => visit(array),
+            Value::Region(region) => visit(region.local()),
             Value::Parts(parts) => parts.iter().for_each(|part| part.each_array(visit)),
             Value::Closure(closure) => closure.captures.iter().for_each(|part| part.each_array(visit)),
             Value::Cell(cell) => Value::clone(&cell.lock()).each_array(visit),

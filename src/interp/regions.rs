@@ -88,9 +88,12 @@ impl Machine<'_> {
                 let team = team_of(first)?;
                 return self.broadcast(team, second, ty, team.checked_pe(number(third))?);
             }
-            ClusterOp::Put => {
-                let stretch = stretch(element_count(data))?;
-                self.with_packed(data, type_of(3), |session, bytes| stretch.put(session, bytes))?;
+            ClusterOp::Put => match (stretch(element_count(data))?, data) {
+                (stretch, Value::Array(array)) => stretch.put_array(session, array)?,
+                (stretch, _) => self.with_packed(data, type_of(3), |session, bytes| stretch.put(session, bytes))?,
+            },
+            ClusterOp::PutAll if let Value::Array(array) = third => {
+                region_of(first)?.put_all_array(session, number(second), array)?;
             }
             ClusterOp::PutAll => {
                 let (region, index, len) = (region_of(first)?, number(second), element_count(third));

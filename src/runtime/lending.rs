@@ -1,7 +1,7 @@
 //! What an application needs of the runtime: its own memory as arrays, copies that do not wait, and turns at arrays
 //! that several of its threads can reach.
 
-use super::pool::Buffer;
+use super::pool::{Buffer, Owner};
 use super::{Array, Device, Layout, Runtime, Session, Stream};
 use crate::device::{ALLOCATION_ALIGN, Event, Observer};
 use crate::diagnostic::{Diagnostic, Result};
@@ -17,11 +17,12 @@ impl Array {
     /// while the array or a part of it is in use, and nothing else uses it then, except to read it if the array is made
     /// [read-only](Array::read_only).
     pub unsafe fn lent(device: &Arc<Device>, address: u64, layout: Layout) -> Array {
-        Array::new(Arc::new(Buffer::lent(device.clone(), address, layout.range().end)), layout)
+        Array::new(Arc::new(Buffer::lent(device.clone(), address, layout.range().end, Owner::Application)), layout)
     }
 
+    /// Whether it lies in memory that the application has [lent](Array::lent).
     pub fn is_lent(&self) -> bool {
-        self.buffer.is_lent
+        self.buffer.owner == Owner::Application
     }
 }
 

@@ -56,8 +56,17 @@ pub struct Buffer {
     pub uses: Mutex<Uses>,
     /// See [`Holds`](super::Holds).
     pub turn: RawRwLock,
-    /// Its memory is not the pool's.
-    pub is_lent: bool,
+    pub owner: Owner,
+}
+
+/// Whose memory a buffer is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Owner {
+    Pool,
+    /// It lasts as long as the buffer: see [`Loan`].
+    Loan,
+    /// It lasts for one call, during which no other thread writes it.
+    Application,
 }
 
 /// Host memory that something else owns, and lends to arrays. It counts as live for as long as the loan lasts.
@@ -74,9 +83,9 @@ fn size_class(bytes: usize) -> usize {
 
 impl Buffer {
     /// Memory that something else owns.
-    pub fn lent(device: Arc<Device>, address: u64, bytes: usize) -> Buffer {
+    pub fn lent(device: Arc<Device>, address: u64, bytes: usize, owner: Owner) -> Buffer {
         let (stream, uses) = Default::default();
-        Buffer { device, address, bytes, stream, uses, turn: RawRwLock::INIT, is_lent: true }
+        Buffer { device, address, bytes, stream, uses, turn: RawRwLock::INIT, owner }
     }
 
     #[inline]
@@ -92,7 +101,7 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if self.is_lent {
+        if self.owner != Owner::Pool {
             return;
         }
         let mut pool = self.device.pool.lock();
@@ -132,8 +141,10 @@ impl Loan {
     /// `address` is the same each time. It is aligned as an allocation, and that of initialised host memory of the
     /// loan's size, which stays valid while it [is held](Loan::is_held).
     pub unsafe fn array(&mut self, address: u64, layout: Layout) -> Result<Array> {
-        let buffer =
-            self.buffer.upgrade().unwrap_or_else(|| Arc::new(Buffer::lent(self.device.clone(), address, self.bytes)));
+        let buffer = self
+            .buffer
+            .upgrade()
+            .unwrap_or_else(|| Arc::new(Buffer::lent(self.device.clone(), address, self.bytes, Owner::Loan)));
         self.buffer = Arc::downgrade(&buffer);
         buffer.require(layout.range())?;
         Ok(Array::new(buffer, layout))
@@ -174,7 +185,7 @@ impl Device {
                 stream,
                 uses: Mutex::new(uses),
                 turn: RawRwLock::INIT,
-                is_lent: false,
+                owner: Owner::Pool,
             },
             is_zero,
         )))

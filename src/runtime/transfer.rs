@@ -131,7 +131,21 @@ impl Session<'_> {
             // SAFETY: this is initialised host memory inside the array's buffer, and no kernel is writing it.
             return read(self, unsafe { std::slice::from_raw_parts(array.address() as *const u8, layout.bytes()) });
         }
-        let mut data = host_bytes(layout.bytes())?;
+        self.with_copy(array, read)
+    }
+
+    /// Like [`Self::with_bytes`], for a `read` that writes to `written`. Borrowed bytes must not change.
+    pub fn with_bytes_apart<T>(
+        &mut self,
+        array: &Array,
+        written: &Array,
+        read: impl FnOnce(&mut Self, &[u8]) -> Result<T>,
+    ) -> Result<T> {
+        if array.overlaps(written) { self.with_copy(array, read) } else { self.with_bytes(array, read) }
+    }
+
+    fn with_copy<T>(&mut self, array: &Array, read: impl FnOnce(&mut Self, &[u8]) -> Result<T>) -> Result<T> {
+        let mut data = host_bytes(array.layout().bytes())?;
         self.download(array, &mut data)?;
         read(self, &data)
     }
