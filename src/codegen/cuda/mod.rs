@@ -52,10 +52,16 @@ pub struct Program {
     pub findings: Vec<(&'static str, String)>,
 }
 
-pub fn generate(optimised: &Kernel) -> Result<Program> {
+/// The kernel with its loops in batches and its points in tiles. It still means the same on any device.
+pub fn reshape(optimised: &Kernel) -> (Kernel, Tiling) {
     let tiling = Tiling::choose(optimised);
     let batched = optimised.contains(Stmt::is_loop).then(|| batch::batch_loops(optimised));
-    let kernel = ir::legalise(&tile::tile(batched.as_ref().unwrap_or(optimised), tiling))?;
+    (tile::tile(batched.as_ref().unwrap_or(optimised), tiling), tiling)
+}
+
+pub fn generate(optimised: &Kernel) -> Result<Program> {
+    let (reshaped, tiling) = reshape(optimised);
+    let kernel = ir::legalise(&reshaped)?;
     let plain_name = kernel.sites.name.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '_').take(64);
     let entry: String = "gk_".chars().chain(plain_name).chain("_kernel".chars()).collect();
     let written = writer::write(&kernel, &entry);

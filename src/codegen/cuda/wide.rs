@@ -22,7 +22,7 @@ struct Group {
     base: Address,
     is_store: bool,
     members: Vec<Member>,
-    /// What has been stored since the group's first load.
+    /// What has been stored since the group's first load, or was then waiting for a wide store.
     changed: Vec<Range<i64>>,
 }
 
@@ -68,19 +68,21 @@ impl Windows {
                 None => true,
             };
             open.extract_if(.., must_end).for_each(|group| windows.add(kernel, group));
-            let mut own = None;
+            let (mut own, mut changed) = (None, Vec::new());
             for group in open.iter_mut().filter(|group| group.base.distance(address).is_some()) {
                 if group.is_store == is_store {
                     own = Some(group);
                 } else if is_store {
                     group.changed.push(bytes.clone());
+                } else {
+                    changed.extend(group.members.iter().map(|member| member.bytes.clone()));
                 }
             }
             let member = Member { at, value: *value, bytes };
             match own {
                 Some(group) if group.changed.iter().any(|changed| overlap(changed, &member.bytes)) => {}
                 Some(group) => group.members.push(member),
-                None => open.push(Group { base: *address, is_store, members: vec![member], changed: vec![] }),
+                None => open.push(Group { base: *address, is_store, members: vec![member], changed }),
             }
         }
         open.into_iter().for_each(|group| windows.add(kernel, group));

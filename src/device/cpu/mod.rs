@@ -10,6 +10,7 @@ mod tests;
 
 use super::{Code, Device, DeviceKind};
 use crate::codegen::cpu::{self as codegen, Target};
+use crate::codegen::cuda;
 use crate::diagnostic::{Diagnostic, ErrorKind, Result};
 use crate::ir::{self, Kernel};
 use launch::Compiled;
@@ -56,6 +57,9 @@ impl Device for Cpu {
     }
 
     fn compile(&self, kernel: &Kernel) -> Result<Arc<dyn Code>> {
+        // For contributors: this tests the GPU's own passes where there is no GPU.
+        let as_on_gpu = std::env::var_os("GK_GPU_PASSES").is_some_and(|value| !value.is_empty());
+        let kernel = if as_on_gpu { &cuda::reshape(kernel).0 } else { kernel };
         Ok(Arc::new(Compiled::new(&ir::legalise(kernel)?, &self.target, self.pool.clone())?))
     }
 }

@@ -61,7 +61,10 @@ impl Builder {
             Op::Cast(a) | Op::Bitcast(a) if graph.ty(a) == ty => Some(a),
             Op::Bitcast(a) if graph.ty(a).is_int() && ty.is_int() => Some(self.cast(a, ty)),
             Op::Bitcast(a) => match graph.op(a) {
-                Op::Bitcast(original) => Some(self.bitcast(original, ty)),
+                // Between two types of float, the integer has to stay.
+                Op::Bitcast(original) if graph.ty(original) == ty || graph.ty(a).is_float() => {
+                    Some(self.bitcast(original, ty))
+                }
                 _ if graph.ty(a).is_float() && ty.is_float() => {
                     let bits = self.bitcast(a, ty.unsigned());
                     Some(self.bitcast(bits, ty))
