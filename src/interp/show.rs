@@ -22,9 +22,7 @@ impl Machine<'_> {
     pub(super) fn message(&mut self, body: &Arc<Body>, message: &Message) -> Flow<String> {
         let values = message.args.iter().map(|arg| self.value(body, *arg)).collect::<Flow<Vec<Value>>>()?;
         let type_of = |at: usize| &body[message.args[at]].ty;
-        let count = |at: usize| {
-            type_of(at).scalar().unwrap_or(Scalar::I64).to_int(values[at].bits()).min(i64::MAX.into()) as i64
-        };
+        let count = |at: usize| type_of(at).scalar().unwrap_or(Scalar::I64).to_int(values[at].bits());
         Ok(message.template.fill(count, |at, spec, out| self.show(&values[at], type_of(at), spec, out))?)
     }
 

@@ -52,7 +52,7 @@ impl Sites {
         };
         let values: Vec<Vec<u8>> = site.shown.iter().map(&mut bytes_of).collect();
         let count = |at: usize| match &site.shown[at] {
-            Shown::Plain(Type::Scalar(scalar)) => scalar.read(&values[at]) as i64,
+            Shown::Plain(Type::Scalar(scalar)) => scalar.to_int(scalar.read(&values[at])),
             _ => 0,
         };
         let Ok(text) = site.template.fill::<Infallible>(count, |at, spec, out| {

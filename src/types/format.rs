@@ -68,10 +68,10 @@ impl Template {
     /// Fills the holes. `count` reads an integer argument, and `show` appends one.
     pub fn fill<E>(
         &self,
-        count: impl Fn(usize) -> i64,
+        count: impl Fn(usize) -> i128,
         mut show: impl FnMut(usize, &Spec, &mut String) -> Result<(), E>,
     ) -> Result<String, E> {
-        let bounded = |at: usize| count(at).clamp(0, MAX_COUNT as i64) as usize;
+        let bounded = |at: usize| count(at).clamp(0, MAX_COUNT as i128) as usize;
         let mut out = String::new();
         for piece in &self.0 {
             match piece {

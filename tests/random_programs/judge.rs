@@ -9,7 +9,7 @@ const PRELUDE: &str = include_str!("prelude.gk");
 /// Each further launch may cost a compilation, which is slow for a GPU.
 const GPU_LAUNCHES: usize = 4;
 /// An engine keeps the items of every program, so it is replaced after so many.
-const PROGRAMS_PER_ENGINE: usize = 400;
+const PROGRAMS_PER_ENGINE: usize = 250;
 
 /// The items for a device, or for the host, where a flat kernel becomes a function that visits each point.
 fn items(text: &str, on_host: bool) -> Option<String> {

@@ -23,12 +23,17 @@ mod watch;
 
 use judge::{Failure, Judge};
 use settings::setting;
+use std::cell::Cell;
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 const MAX_SHRUNK: usize = 12;
+
+thread_local! {
+    static IS_SHRINKING: Cell<bool> = const { Cell::new(false) };
+}
 
 #[derive(Default)]
 struct Run {
@@ -80,10 +85,12 @@ impl Run {
         if self.failures.fetch_add(1, Relaxed) >= MAX_SHRUNK || seconds == 0 {
             return;
         }
+        IS_SHRINKING.set(true);
         let small = shrink::shrink(program, |smaller| {
             let again = (start.elapsed().as_secs() < seconds).then(|| judge(smaller)).flatten();
             again.filter(|again| again.kind == failure.kind).map(|again| failure = again).is_some()
         });
+        IS_SHRINKING.set(false);
         write(&format!("{seed}-small.gk"), &small, Some(&failure));
     }
 }
@@ -103,6 +110,12 @@ fn main() -> ExitCode {
         ..Run::default()
     };
     let start = Instant::now();
+    let show_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !IS_SHRINKING.get() {
+            show_panic(panic);
+        }
+    }));
     watch::start();
     std::thread::scope(|scope| {
         for thread in 0..threads.min(watch::MAX_THREADS) {
@@ -116,5 +129,12 @@ fn main() -> ExitCode {
          the others agreed on {launches} launches, of which {faults} fault",
         start.elapsed()
     );
-    ExitCode::from(u8::from(failures > 0))
+    ExitCode::from(u8::from(failures > 0 || !(has_gpu || passes_as_on_a_gpu())))
+}
+
+/// With no GPU and no choice of devices, the programs run once more, reshaped as for a GPU.
+fn passes_as_on_a_gpu() -> bool {
+    let mut again = Command::new(std::env::current_exe().unwrap());
+    again.env("GK_GPU_PASSES", "1").env("GK_FUZZ_DEVICES", "debug,cpu");
+    std::env::var_os("GK_FUZZ_DEVICES").is_some() || again.status().unwrap().success()
 }

@@ -4,7 +4,7 @@ use super::blocks::Together;
 use super::launches::{Argument, Extent, Signature};
 use super::marks::{INPUT_END, SECTION_END, SERIAL, optional};
 use super::types::{self, INTEGERS, Ty};
-use super::{Access, Function, Generator, Scope, Theme, View};
+use super::{Access, Function, Generator, Return, Scope, Theme, View};
 
 impl Generator {
     pub fn program(&mut self) -> String {
@@ -25,21 +25,22 @@ impl Generator {
         let mut body = format!("{}let mut h = 0u64;\n", if threads.is_some() { "let t = thread();\n" } else { "" });
         body += &self.outputs(&mut signature, &axes, &point);
         self.scope.has_hash = true;
+        let store = optional(&format!("out[{}] = h;\n", point.join(", ")));
         body += &match threads {
             Some(threads) => {
                 self.phases(Together { threads: threads.iter().product(), whole_block: true, in_loop: false }, 2)
             }
-            None => self.flat_body(),
+            None => self.flat_body(&store),
         };
         body += &optional(&self.store());
-        body += &optional(&format!("out[{}] = h;\n", point.join(", ")));
+        body += &store;
         let params = signature.params.join(",\n");
         let launches = self.launches(&signature);
         format!("{functions}{SECTION_END}{params}{SECTION_END}{space}{SECTION_END}{body}{INPUT_END}{launches}")
     }
 
-    fn flat_body(&mut self) -> String {
-        self.scope.returns = Some(None);
+    fn flat_body(&mut self, store: &str) -> String {
+        self.scope.returns = Some(Return::After(store.to_owned()));
         match self.theme {
             Theme::Bounds => self.statements(1 + self.dice.below(5), 2),
             Theme::Stencil => self.statements(1 + self.dice.below(4), 1),
@@ -238,7 +239,7 @@ impl Generator {
         let pick = |own: &Self| if own.theme == Theme::Bounds { "i64" } else { types::any(&own.dice) };
         let (name, result) = (format!("{}{SERIAL}", self.name("g")), pick(self));
         let params: Vec<Ty> = (0..1 + self.dice.below(3)).map(|_| pick(self)).collect();
-        self.scope = Scope { returns: Some(Some(result)), loops: 1, ..Scope::default() };
+        self.scope = Scope { returns: Some(Return::Value(result)), loops: 1, ..Scope::default() };
         let mut declared = Vec::new();
         if let Some(view) = &view {
             let extents: Vec<String> = (0..view.extents.len()).map(|axis| format!("m{axis}")).collect();

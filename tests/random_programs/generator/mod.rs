@@ -58,6 +58,13 @@ struct Function {
     result: Ty,
 }
 
+#[derive(Clone)]
+enum Return {
+    Value(Ty),
+    /// From a kernel, after this store of the hash.
+    After(String),
+}
+
 #[derive(Clone, Default)]
 struct Scope {
     variables: Vec<Variable>,
@@ -66,8 +73,7 @@ struct Scope {
     indices: Vec<(String, Option<String>)>,
     /// Expressions of type `i64` that are never far from zero, and so may bound a loop.
     small: Vec<String>,
-    /// What a `return` gives, if one is allowed: a value, or nothing.
-    returns: Option<Option<Ty>>,
+    returns: Option<Return>,
     may_break: bool,
     loops: usize,
     /// Whether `h`, the hash of what has been computed, is there to be changed.

@@ -2,7 +2,7 @@
 
 use super::marks::optional;
 use super::types::{self, INTEGERS, Ty, fields, fixed, is_float, is_integer};
-use super::{Access, Generator, Theme, View};
+use super::{Access, Generator, Return, Theme, View};
 
 /// Adds a value to the hash.
 pub fn hashed(value: &str, ty: Ty) -> String {
@@ -25,7 +25,11 @@ impl Generator {
     }
 
     fn block(&mut self, depth: usize) -> String {
-        self.scoped(|own| format!("{{\n{}}}", own.statements(1 + own.dice.below(3), depth)))
+        self.scoped(|own| {
+            let body = own.statements(1 + own.dice.below(3), depth);
+            let end = own.dice.percent(20).then(|| own.exit()).flatten();
+            format!("{{\n{body}{}}}", end.map_or(String::new(), |exit| optional(&format!("{exit}\n"))))
+        })
     }
 
     pub fn statement(&mut self, depth: usize) -> String {
@@ -197,19 +201,24 @@ impl Generator {
         self.choose(&self.scope.views, |it| !it.extents.is_empty()).map(|view| self.dice.pick(&view.extents))
     }
 
+    /// Statements that leave their block, and mostly keep the hash if they end the point.
+    fn exit(&mut self) -> Option<String> {
+        Some(match self.scope.returns.clone() {
+            _ if self.scope.may_break && self.dice.percent(80) => self.dice.pick(&["break;", "continue;"]).to_owned(),
+            Some(Return::Value(ty)) => format!("return {};", self.expression(ty, 1)),
+            Some(Return::After(store)) => format!("{}return;", if self.dice.percent(70) { &store } else { "" }),
+            None => return None,
+        })
+    }
+
     fn jump(&mut self) -> String {
-        let jump = match self.scope.returns {
-            _ if self.scope.may_break && self.dice.percent(80) => self.dice.pick(&["break", "continue"]).to_owned(),
-            Some(Some(ty)) => format!("return {}", self.expression(ty, 1)),
-            Some(None) => "return".to_owned(),
-            None => return self.read(),
-        };
+        let Some(jump) = self.exit() else { return self.read() };
         match self.index_and_extent() {
             Some((index, extent)) if self.dice.percent(30) => {
                 self.scope.indices.push((index.clone(), Some(extent.clone())));
-                format!("if !{} {{ {jump}; }}\n", self.guard(&index, &extent))
+                format!("if !{} {{ {jump} }}\n", self.guard(&index, &extent))
             }
-            _ => format!("if {} {{ {jump}; }}\n", self.test()),
+            _ => format!("if {} {{ {jump} }}\n", self.test()),
         }
     }
 
