@@ -87,10 +87,18 @@ pub trait Rewrite<'k>: Sized {
     /// What a value has become. Those that no statement defines are copied when first asked for.
     fn value(&mut self, old: Value) -> Value {
         self.parts().1.defined(old).unwrap_or_else(|| {
-            let new = with_stack(|| self.compute(old));
+            let new = self.for_anywhere(|own| own.compute(old));
             self.parts().1.define(old, new);
             new
         })
+    }
+
+    /// Makes a value that is kept for use outside the current list, and so must not rest on what holds only here.
+    fn for_anywhere(&mut self, make: impl FnOnce(&mut Self) -> Value) -> Value {
+        let truths = std::mem::take(&mut self.builder().truths);
+        let value = with_stack(|| make(self));
+        self.builder().truths = truths;
+        value
     }
 
     fn list(&mut self, statements: &'k [Stmt]) {

@@ -46,7 +46,7 @@ pub struct Builder {
     state: Option<State>,
     /// Sums that are at most zero here, each with its innermost atom.
     pub(super) facts: Vec<(Value, Form)>,
-    truths: FxHashMap<Value, bool>,
+    pub(super) truths: FxHashMap<Value, bool>,
     truth_order: Vec<Value>,
     statements: usize,
 }

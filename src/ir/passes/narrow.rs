@@ -4,7 +4,7 @@
 //! be computed in 32 bits even if the steps towards it do not fit.
 
 use super::halves::legal_value;
-use crate::diagnostic::{Result, with_stack};
+use crate::diagnostic::Result;
 use crate::ir::{
     Address, Builder, For, Interval, Kernel, Legal, Op, Renaming, Rewrite, Space, Stmt, Value, copy_statement,
     copy_value,
@@ -62,13 +62,13 @@ impl<'k> Narrower<'k> {
 
     fn low(&mut self, old: Value) -> Value {
         self.lows[old.at()].unwrap_or_else(|| {
-            let low = match with_stack(|| self.low_op(old)) {
-                Some(op) => self.unsigned_where_cheaper(old, op, I32),
+            let low = self.for_anywhere(|own| match own.low_op(old) {
+                Some(op) => own.unsigned_where_cheaper(old, op, I32),
                 None => {
-                    let wide = self.value(old);
-                    self.builder.cast(wide, I32)
+                    let wide = own.value(old);
+                    own.builder.cast(wide, I32)
                 }
-            };
+            });
             self.lows[old.at()] = Some(low);
             low
         })

@@ -76,6 +76,7 @@ impl Generator {
         self.scoped(|own| {
             own.scope.variables.retain(|it| !it.name.contains('['));
             own.scope.variables.iter_mut().for_each(|it| it.mutable = false);
+            own.scope.used.clear();
             own.scope.views.retain(|it| it.access == Access::Read);
             (own.scope.returns, own.scope.may_break, own.scope.has_hash) = (None, false, false);
             let names: Vec<String> = params.iter().map(|_| own.name("c")).collect();

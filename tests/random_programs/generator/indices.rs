@@ -5,6 +5,9 @@ use super::marks::typed;
 use super::types::{self, INTEGERS, Ty, is_integer};
 use super::{Access, Generator, Theme, View};
 
+/// Longer expressions would grow with each reuse.
+const MAX_REUSED_BYTES: usize = 300;
+
 impl Generator {
     pub fn small(&self) -> String {
         match self.choose(&self.scope.small, |_| true) {
@@ -29,8 +32,29 @@ impl Generator {
         }
     }
 
+    /// One that was used before, or else a new one, which sometimes depends on the launch's arguments alone.
+    fn old_or_new(&mut self, ty: Ty, chance: usize, make: impl FnOnce(&mut Self) -> String) -> String {
+        match self.choose(&self.scope.used, |(own, _)| *own == ty) {
+            Some((_, old)) if self.dice.percent(chance) => return old,
+            _ => {}
+        }
+        let new = match self.dice.percent(12) {
+            true => self.scoped(|own| {
+                own.scope.indices.retain(|(name, _)| name.starts_with(['p', 'q', 'n']));
+                make(own)
+            }),
+            false => make(self),
+        };
+        self.scope.used.extend(Some((ty, new.clone())).filter(|_| new.len() < MAX_REUSED_BYTES));
+        new
+    }
+
     /// An `i64` of the kind that indices are.
     pub fn index(&mut self, depth: usize) -> String {
+        if depth == 0 { self.fresh_index(0) } else { self.old_or_new("i64", 20, |own| own.fresh_index(depth)) }
+    }
+
+    fn fresh_index(&mut self, depth: usize) -> String {
         let Some(depth) = depth.checked_sub(1).filter(|_| self.dice.percent(85)) else {
             let narrow = self.choose(&self.scope.variables, |it| is_integer(it.ty) && it.name != "h");
             return typed(
@@ -43,7 +67,7 @@ impl Generator {
             );
         };
         let (a, narrow) = (self.index(depth), self.dice.pick(INTEGERS));
-        let text = match self.dice.below(30) {
+        let text = match self.dice.below(33) {
             0..6 => format!("({a} {} {})", self.dice.pick(&["+", "-"]), self.coefficient()),
             6..9 => format!("({a} {} {})", self.dice.pick(&["+", "-"]), self.index(depth)),
             9 | 10 => format!("({a} * {})", self.coefficient()),
@@ -64,7 +88,8 @@ impl Generator {
                 format!("((({a} as {narrow}) {op} ({b} as {narrow})) as i64)")
             }
             26 => format!("((({a} as {narrow}) {} {}) as i64)", self.dice.pick(&["/", "%"]), self.divisor(narrow, 0)),
-            27 => format!("(if {} {{ {a} }} else {{ {} }})", self.condition(0), self.index(depth)),
+            30 => format!("({a} + {} as i64)", self.condition(0)),
+            27 | 31 | 32 => format!("(if {} {{ {a} }} else {{ {} }})", self.condition(0), self.index(depth)),
             28 if let Some(load) = self.load(narrow, 0) => format!("({load} as i64)"),
             _ => format!("({}({a}))", self.dice.pick(&["abs", "abs", "-", "!"])),
         };
@@ -81,6 +106,10 @@ impl Generator {
 
     /// A comparison of indices.
     pub fn condition(&mut self, depth: usize) -> String {
+        self.old_or_new("bool", 40, |own| own.fresh_condition(depth))
+    }
+
+    fn fresh_condition(&mut self, depth: usize) -> String {
         let (a, op, narrow) = (self.index(depth), self.dice.pick(COMPARISONS), self.dice.pick(INTEGERS));
         let text = match self.dice.below(12) {
             0..3 => format!("({a} {op} {})", self.index(depth)),

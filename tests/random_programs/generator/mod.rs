@@ -73,6 +73,8 @@ struct Scope {
     indices: Vec<(String, Option<String>)>,
     /// Expressions of type `i64` that are never far from zero, and so may bound a loop.
     small: Vec<String>,
+    /// Indices and conditions that were used before. What is known of one in one place must not leak to another.
+    used: Vec<(Ty, String)>,
     returns: Option<Return>,
     may_break: bool,
     loops: usize,

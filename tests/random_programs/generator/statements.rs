@@ -168,7 +168,7 @@ impl Generator {
     }
 
     fn test(&mut self) -> String {
-        if self.theme == Theme::Arithmetic || self.dice.percent(15) {
+        if self.dice.percent(if self.theme == Theme::Arithmetic { 65 } else { 10 }) {
             self.expression("bool", 2)
         } else {
             self.condition(1)
