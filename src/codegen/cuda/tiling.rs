@@ -79,7 +79,13 @@ fn shares_loads(kernel: &Kernel, accesses: &[Access], row: Value) -> bool {
 impl Tiling {
     pub fn choose(kernel: &Kernel) -> Tiling {
         let single = Tiling { points: 1, rows: 1, row_axis: None, adjacent: true, shift: 0, block_width: 32 };
-        let is_heavy = |statement: &Stmt| statement.is_loop() || matches!(statement, Stmt::Print(_) | Stmt::Fence);
+        // Copies of the body that run in step would share local memory.
+        let is_local = |at: &Address| matches!(kernel.memory(at.memory).kind, MemoryKind::Local(_));
+        let is_heavy = |statement: &Stmt| {
+            statement.is_loop()
+                || matches!(statement, Stmt::Print(_) | Stmt::Fence)
+                || statement.address().is_some_and(is_local)
+        };
         let Some((last, outer)) =
             kernel.space.axes.split_last().filter(|_| kernel.space.threads.is_none() && !kernel.contains(is_heavy))
         else {

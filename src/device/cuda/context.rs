@@ -72,8 +72,12 @@ impl Context {
     /// Makes it current on this thread.
     #[inline]
     pub fn enter(&self) -> Result<()> {
+        let own = self.handle as sys::CUcontext;
+        if result::ctx::get_current() == Ok(Some(own)) {
+            return Ok(());
+        }
         // SAFETY: the context is retained for as long as `self` lives.
-        checked("be reached", unsafe { result::ctx::set_current(self.handle as sys::CUcontext) })
+        checked("be reached", unsafe { result::ctx::set_current(own) })
     }
 
     /// A stream's number is its handle, except that 0 stands for the application's stream if it has given one.

@@ -163,10 +163,10 @@ impl Cuda {
 /// Whether the driver copies `data` directly, and so after its call has returned. A context is current.
 fn is_pinned(data: &[u8]) -> bool {
     let mut kind: u32 = 0;
-    let which = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
-    // SAFETY: this attribute is an `unsigned int`. The driver refuses an address that it does not know.
-    unsafe { sys::cuPointerGetAttribute((&raw mut kind).cast(), which, data.as_ptr() as u64) }.result().is_ok()
-        && kind != 0
+    let (mut which, mut answer) = (sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (&raw mut kind).cast());
+    // SAFETY: this attribute is an `unsigned int`. For an address that the driver does not know, it is 0 and no error.
+    let asked = unsafe { sys::cuPointerGetAttributes(1, &mut which, &mut answer, data.as_ptr() as u64) };
+    asked.result().is_ok() && kind != 0
 }
 
 impl Device for Cuda {

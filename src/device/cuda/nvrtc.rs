@@ -12,6 +12,9 @@ const OPTIONS: [&str; 3] = ["--fmad=false", "--std=c++17", "--disable-warnings"]
 /// The oldest NVRTC that has every call made here.
 const OLDEST: (i32, i32) = (11, 2);
 
+/// NVRTC recurses over the code, on whatever stack it is called on.
+const COMPILER_STACK: usize = 64 << 20;
+
 #[derive(Clone, Copy)]
 pub enum Target {
     Cubin(i32),
@@ -151,7 +154,7 @@ fn compile_with(source: &str, target: Target, options: &[String]) -> Result<(Vec
     let program = result::create_program(&source, None).map_err(failure)?;
     // SAFETY: the program is live until the last call, and the buffer has the size that NVRTC has just given.
     unsafe {
-        let outcome = result::compile_program(program, options);
+        let outcome = stacker::grow(COMPILER_STACK, || result::compile_program(program, options));
         let log = result::get_program_log(program).unwrap_or_default();
         let log: Vec<u8> = log.into_iter().map(|c| c as u8).take_while(|c| *c != 0).collect();
         let log = String::from_utf8_lossy(&log).into_owned();
