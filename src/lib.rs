@@ -19,3 +19,7 @@ mod types;
 
 pub use engine::*;
 pub use half::{bf16, f16};
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/clusters.md")]
+struct ClustersPage;

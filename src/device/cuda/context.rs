@@ -41,6 +41,7 @@ pub struct Context {
     pub desks: Desks,
     pub lanes: Mutex<Vec<Lane>>,
     streams: Mutex<Vec<StreamId>>,
+    default_stream: StreamId,
 }
 
 impl Context {
@@ -51,7 +52,7 @@ impl Context {
         let attribute = |which: sys::CUdevice_attribute| {
             checked("describe itself", unsafe { result::device::get_attribute(device, which) })
         };
-        Ok(Context {
+        let mut context = Context {
             architecture: 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
                 + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
             multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u64,
@@ -66,7 +67,14 @@ impl Context {
             desks: Desks::default(),
             lanes: Mutex::default(),
             streams: Mutex::default(),
-        })
+            default_stream: StreamId::default(),
+        };
+        // The driver's own default stream waits for, and holds up, the other users of the context.
+        context.default_stream = match &context.foreign {
+            Some(foreign) => StreamId(foreign.cu_stream() as usize),
+            None => context.enter().and_then(|()| context.new_stream())?,
+        };
+        Ok(context)
     }
 
     /// Makes it current on this thread.
@@ -80,13 +88,10 @@ impl Context {
         checked("be reached", unsafe { result::ctx::set_current(own) })
     }
 
-    /// A stream's number is its handle, except that 0 stands for the application's stream if it has given one.
+    /// A stream's number is its handle, except that 0 stands for the application's stream, or else one made for it.
     #[inline]
     pub fn stream(&self, stream: StreamId) -> sys::CUstream {
-        match &self.foreign {
-            Some(foreign) if stream == StreamId::default() => foreign.cu_stream(),
-            _ => stream.0 as sys::CUstream,
-        }
+        (if stream == StreamId::default() { self.default_stream } else { stream }).0 as sys::CUstream
     }
 
     pub fn new_stream(&self) -> Result<StreamId> {
