@@ -75,6 +75,8 @@ pub struct Local {
     pub name: Arc<str>,
     pub ty: Type,
     pub mutable: bool,
+    /// A capture, or a variable of an earlier input. It is numbered where it is first used, and outlives that block.
+    pub is_from_outside: bool,
 }
 
 pub struct Callee {

@@ -39,13 +39,13 @@ impl Machine<'_> {
             }
             last(self)
         };
-        self.end_locals(locals.clone());
+        self.end_locals(body, locals.clone());
         outcome
     }
 
-    pub(super) fn end_locals(&mut self, locals: std::ops::Range<u32>) {
+    pub(super) fn end_locals(&mut self, body: &Body, locals: std::ops::Range<u32>) {
         for local in locals.map(LocalId) {
-            if !matches!(self.slot(local), Value::Scalar(_)) && (self.depth > 0 || !self.given.contains(&local)) {
+            if !matches!(self.slot(local), Value::Scalar(_)) && !body.local(local).is_from_outside {
                 *self.slot(local) = Value::UNIT;
             }
         }

@@ -82,7 +82,7 @@ pub struct Machine<'r> {
     stack: Vec<Value>,
     /// Where the current frame starts.
     base: usize,
-    /// The locals of the outermost frame that were given from outside, and that no block ends.
+    /// The locals of the outermost frame that were given from outside.
     given: Vec<LocalId>,
     jump: Jump,
     /// The value that the jump carries.

@@ -96,13 +96,14 @@ fn run(trial: &Trial, text: &str) -> Result<(), String> {
         trial.write("gk", source.as_bytes());
         trial.input(ITEMS, source).map(|_| trial.printed())
     };
-    let on_host = run(&format!("{{ {body} }}")).map_err(|error| {
+    let refusal = |error: gk::Error| {
         assert_eq!(error.kind(), ErrorKind::Refused, "{error}");
         error.to_string()
-    })?;
+    };
+    let on_host = run(&format!("{{ {body} }}")).map_err(refusal)?;
     // A quote may have ended the string early, and made the rest into code.
     if !text.contains('"') {
-        assert_eq!(run(&format!("kernel k() for i in 0..1 {{ {body} }} k();")).unwrap(), on_host);
+        assert_eq!(run(&format!("kernel k() for i in 0..1 {{ {body} }} k();")).map_err(refusal)?, on_host);
     }
     Ok(())
 }

@@ -33,7 +33,7 @@ impl Checker<'_> {
             let value = self.read_local(local, span);
             let ty = self.ty(value);
             let ty = if ty.is_array() { Ty::Of(Head::View { writable: false }, ty.parts().into()) } else { ty };
-            let inner = self.new_local(&ast::Name { text: self.local(local).name.clone(), span }, ty, false);
+            let inner = self.local_from_outside(&ast::Name { text: self.local(local).name.clone(), span }, ty, false);
             self.draft.closures[depth].captures.push((local, inner, value));
             local = inner;
         }

@@ -248,6 +248,7 @@ impl Checker<'_> {
             ty: settle(self, &local.ty, local.span).unwrap_or(Type::unit()),
             name: local.name,
             mutable: local.mutable,
+            is_from_outside: local.is_from_outside,
         };
         let locals = draft.locals.into_iter().map(local).collect();
         let exprs = draft.nodes.into_iter().zip(&types).map(|(node, ty)| Expr {

@@ -40,6 +40,7 @@ struct DraftLocal {
     name: Arc<str>,
     ty: Ty,
     mutable: bool,
+    is_from_outside: bool,
     span: Span,
 }
 

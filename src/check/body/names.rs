@@ -61,8 +61,20 @@ impl Scopes {
 
 impl Checker<'_> {
     pub(super) fn new_local(&mut self, name: &ast::Name, ty: Ty, mutable: bool) -> LocalId {
-        self.draft.locals.push(DraftLocal { name: name.text.clone(), ty, mutable, span: name.span });
+        self.draft.locals.push(DraftLocal {
+            name: name.text.clone(),
+            ty,
+            mutable,
+            is_from_outside: false,
+            span: name.span,
+        });
         LocalId(self.draft.locals.len() as u32 - 1)
+    }
+
+    pub(super) fn local_from_outside(&mut self, name: &ast::Name, ty: Ty, mutable: bool) -> LocalId {
+        let id = self.new_local(name, ty, mutable);
+        self.draft.locals[id.0 as usize].is_from_outside = true;
+        id
     }
 
     pub(super) fn hidden_local(&mut self, ty: Ty, span: Span) -> LocalId {
@@ -107,7 +119,7 @@ impl Checker<'_> {
                     return Some(self.not_constant(name));
                 }
                 known.unwrap_or_else(|| {
-                    let id = self.new_local(name, (&global.ty).into(), global.mutable);
+                    let id = self.local_from_outside(name, (&global.ty).into(), global.mutable);
                     self.imported.push(id);
                     id
                 })

@@ -187,7 +187,7 @@ impl Machine<'_> {
                 Instruction::Escape(number) => {
                     next = self.escape(body, &routine.escapes[number as usize], registers)?.unwrap_or(next)
                 }
-                Instruction::EndLocals(first, end) => self.end_locals(first..end),
+                Instruction::EndLocals(first, end) => self.end_locals(body, first..end),
                 Instruction::Recurse { into, args, site } => {
                     self.recurse(body, routine, registers, [into, args], span(site))?
                 }
