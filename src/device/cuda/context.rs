@@ -17,6 +17,11 @@ pub fn checked<T>(action: &str, outcome: Result<T, result::DriverError>) -> Resu
         let fault = Diagnostic::fault(format!("the GPU could not {action}: {why} ({:?})", error.0));
         match error.0 {
             CUDA_ERROR_ILLEGAL_ADDRESS
+            | CUDA_ERROR_INVALID_ADDRESS_SPACE
+            | CUDA_ERROR_MISALIGNED_ADDRESS
+            | CUDA_ERROR_ILLEGAL_INSTRUCTION
+            | CUDA_ERROR_HARDWARE_STACK_ERROR
+            | CUDA_ERROR_INVALID_PC
             | CUDA_ERROR_LAUNCH_FAILED
             | CUDA_ERROR_LAUNCH_TIMEOUT
             | CUDA_ERROR_ECC_UNCORRECTABLE
