@@ -166,7 +166,8 @@ class Bench:
         show("one launch, from Rust", bare["gk_launch"], "bare cudarc", bare["cudarc_launch"], 0.85)
         self.lending_row(bare["gk_lend"])
         with tempfile.TemporaryDirectory() as empty:
-            command: list[str | Path] = ["env", f"GK_CACHE={empty}", self.gk, "run", "--device", "cuda"]
+            no_caches = ["env", f"GK_CACHE={empty}", "CUDA_CACHE_DISABLE=1"]
+            command: list[str | Path] = [*no_caches, self.gk, "run", "--device", "cuda"]
             variant = statistics.median(map(float, output(*command, BENCHES / "workloads/variant.gk").split()[1:]))
         show("a new variant of a small kernel", variant, "bare NVRTC and load", bare["nvrtc_and_load"], 0.7)
         own = median_seconds(lambda: self.run(BENCHES / "workloads/first_result.gk"), 4, 1)
