@@ -209,6 +209,7 @@ impl Program {
     }
 
     /// Whether nothing has been redefined since `body` was checked.
+    #[cfg(feature = "cli")]
     pub fn is_current(&self, body: &Body) -> bool {
         body.serial > self.redefined_at
     }

@@ -116,6 +116,7 @@ impl Program {
     }
 
     /// Makes the imports of a module's next inputs relative to `folder`.
+    #[cfg(feature = "cli")]
     pub fn set_folder(&mut self, id: ModuleId, folder: &Path) {
         self.module_mut(id).folder = folder.to_owned();
     }

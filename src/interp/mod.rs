@@ -11,6 +11,7 @@ mod elementwise;
 mod expressions;
 mod files;
 mod fusion;
+#[cfg(feature = "cli")]
 mod inspection;
 mod launch;
 mod natives;

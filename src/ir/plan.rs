@@ -23,6 +23,7 @@ impl Plan {
     }
 
     /// How many preconditions there are.
+    #[cfg(feature = "cli")]
     pub fn preconditions(&self) -> usize {
         self.count
     }

@@ -28,6 +28,7 @@ pub use outside::Transfer;
 pub use pool::Loan;
 pub use session::Session;
 pub use transfer::{Filling, host_bytes};
+#[cfg(feature = "cli")]
 pub use variants::Launched;
 
 use crate::device::cuda::ForeignStream;

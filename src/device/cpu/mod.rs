@@ -36,6 +36,7 @@ impl Cpu {
     }
 
     /// How many threads a large launch runs on.
+    #[cfg(feature = "cli")]
     pub fn threads(&self) -> usize {
         self.pool.threads()
     }

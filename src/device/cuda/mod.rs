@@ -107,6 +107,7 @@ pub fn cubin(source: &str) -> Result<Vec<u8>> {
 }
 
 /// The registers and spills of CUDA C on a typical GPU, as topics and findings.
+#[cfg(feature = "cli")]
 pub fn resources(source: &str) -> Result<Vec<(&'static str, String)>> {
     let log = nvrtc::resource_log(source, TYPICAL_ARCHITECTURE)?;
     let number_before = |words: &str| {

@@ -141,6 +141,7 @@ pub fn compile(source: &str, target: Target) -> Result<Vec<u8>> {
 }
 
 /// What the assembler says of the registers and memory that `source` needs.
+#[cfg(feature = "cli")]
 pub fn resource_log(source: &str, architecture: i32) -> Result<String> {
     let target = Target::Cubin(architecture);
     let options = [target.options(), vec!["--ptxas-options=-v".into()]].concat();

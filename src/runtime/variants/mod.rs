@@ -4,6 +4,7 @@
 
 mod inspection;
 
+#[cfg(feature = "cli")]
 pub use inspection::Launched;
 
 use super::{Arguments, Device, Runtime};
