@@ -47,16 +47,23 @@ pub fn name(graph: &Graph, value: Value) -> String {
     }
 }
 
+/// The low bits of a wider integer.
+///
+/// NVRTC would do the arithmetic before it in 16 bits, and its assembler compares `neg.s16` of -32768 as if it were 32768.
+fn wrapped(ty: Scalar, text: &str) -> String {
+    if matches!(ty, I16 | U16) { format!("({ty})gk_opaque({text})") } else { format!("({ty})({text})") }
+}
+
 fn unary(op: Unary, ty: Scalar, a: &str) -> String {
     let (suffix, word, bits) = (if ty == F32 { "f" } else { "" }, word(ty), to_bits(ty, a));
     let long = if ty.size() == 8 { "ll" } else { "" };
     match op {
         Unary::Neg if ty.is_float() => format!("-{a}"),
-        Unary::Neg => format!("({ty})(0u - ({word}){a})"),
+        Unary::Neg => wrapped(ty, &format!("0u - ({word}){a}")),
         Unary::Not if ty == Bool => format!("!{a}"),
         Unary::Not => format!("({ty})~{a}"),
         Unary::Abs if ty.is_float() => format!("fabs{suffix}({a})"),
-        Unary::Abs => format!("({ty})({a} < 0 ? 0u - ({word}){a} : ({word}){a})"),
+        Unary::Abs => wrapped(ty, &format!("{a} < 0 ? 0u - ({word}){a} : ({word}){a}")),
         Unary::Sqrt => format!("sqrt{suffix}({a})"),
         Unary::Floor => format!("floor{suffix}({a})"),
         Unary::Ceil => format!("ceil{suffix}({a})"),
@@ -78,7 +85,7 @@ pub fn binary(op: Binary, ty: Scalar, left: &Term, right: &Term) -> String {
         Binary::And | Binary::Or | Binary::Xor => format!("({ty})({a} {symbol} {b})"),
         Binary::Add | Binary::Sub | Binary::Mul => match Interval::binary(op, ty, left.range, right.range) {
             Some(range) if ty.is_signed() && range.fits(ty) => format!("({ty})({a} {symbol} {b})"),
-            _ => format!("({ty})(({word}){a} {symbol} ({word}){b})"),
+            _ => wrapped(ty, &format!("({word}){a} {symbol} ({word}){b}")),
         },
         Binary::Div | Binary::Rem => {
             let by_minus_one = if op == Binary::Div { unary(Unary::Neg, ty, a) } else { "0".into() };
@@ -107,6 +114,7 @@ fn cast(from: Scalar, to: Scalar, a: &str) -> String {
         F16 | BF16 => format!("gk_to_{to}({a})"),
         I32 | U32 | I64 | U64 if from.is_float() => format!("gk_to_{to}({a})"),
         I8 | U8 | I16 | U16 if from.is_float() => format!("({to})min(max(gk_to_i32({a}), {least}), {most})"),
+        I16 | U16 if from.size() > 2 => wrapped(to, a),
         _ => format!("({to}){a}"),
     }
 }

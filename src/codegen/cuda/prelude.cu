@@ -14,6 +14,9 @@ GK f64 gk_max(f64 a, f64 b) { asm("max.f64 %0, %0, %1;" : "+d"(a) : "d"(b)); ret
   GK T gk_to_##T(f32 x) { T r; asm("cvt.rzi." ptx ".f32 %0, %1;" : "=" c(r) : "f"(x)); return sizeof r == 4 || x == x ? r : 0; } \
   GK T gk_to_##T(f64 x) { T r; asm("cvt.rzi." ptx ".f64 %0, %1;" : "=" c(r) : "d"(x)); return x == x ? r : 0; }
 GK_TO(i32, "s32", "r") GK_TO(u32, "u32", "r") GK_TO(i64, "s64", "l") GK_TO(u64, "u64", "l")
+// part: opaque
+// Hides from the optimiser how many bits are used, at the cost of no instruction.
+GK u32 gk_opaque(u32 x) { asm("" : "+r"(x)); return x; }
 // part: half
 GK f32 gk_from_f16(f16 h) { f32 r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(h)); return r; }
 GK f16 gk_to_f16(f32 x) { f16 r; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(r) : "f"(x)); return r; }

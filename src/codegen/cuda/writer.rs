@@ -56,6 +56,7 @@ fn prelude_for(code: &str) -> String {
         let names: &[&str] = match part.lines().next() {
             Some("minimum") => &["gk_min", "gk_max"],
             Some("conversion") => &["gk_to_i", "gk_to_u"],
+            Some("opaque") => &["gk_opaque"],
             Some("half") => &["f16("],
             Some("approximate") => {
                 &["gk_ex2", "gk_lg2", "gk_sin(", "gk_cos(", "gk_rsqrt(", "gk_sqrt(", "gk_rcp", "gk_tanh("]
