@@ -49,9 +49,10 @@ pub fn name(graph: &Graph, value: Value) -> String {
 
 /// The low bits of a wider integer.
 ///
-/// NVRTC would do the arithmetic before it in 16 bits, and its assembler compares `neg.s16` of -32768 as if it were 32768.
+/// NVRTC would do the arithmetic before it in 16 bits, which its assembler gets wrong: it compares `neg.s16` of -32768 as
+/// if it were 32768, and drops `not.b16` of a value that a branch has made known.
 fn wrapped(ty: Scalar, text: &str) -> String {
-    if matches!(ty, I16 | U16) { format!("({ty})gk_opaque({text})") } else { format!("({ty})({text})") }
+    if matches!(ty, I8 | U8 | I16 | U16) { format!("({ty})gk_opaque({text})") } else { format!("({ty})({text})") }
 }
 
 fn unary(op: Unary, ty: Scalar, a: &str) -> String {
@@ -61,7 +62,7 @@ fn unary(op: Unary, ty: Scalar, a: &str) -> String {
         Unary::Neg if ty.is_float() => format!("-{a}"),
         Unary::Neg => wrapped(ty, &format!("0u - ({word}){a}")),
         Unary::Not if ty == Bool => format!("!{a}"),
-        Unary::Not => format!("({ty})~{a}"),
+        Unary::Not => wrapped(ty, &format!("~{a}")),
         Unary::Abs if ty.is_float() => format!("fabs{suffix}({a})"),
         Unary::Abs => wrapped(ty, &format!("{a} < 0 ? 0u - ({word}){a} : ({word}){a}")),
         Unary::Sqrt => format!("sqrt{suffix}({a})"),
@@ -82,9 +83,10 @@ pub fn binary(op: Binary, ty: Scalar, left: &Term, right: &Term) -> String {
         Binary::Rem if ty.is_float() => format!("fmod{}({a}, {b})", if ty == F32 { "f" } else { "" }),
         Binary::Min | Binary::Max if ty.is_float() => format!("gk_{symbol}({a}, {b})"),
         _ if ty.is_float() => format!("{a} {symbol} {b}"),
-        Binary::And | Binary::Or | Binary::Xor => format!("({ty})({a} {symbol} {b})"),
+        Binary::And | Binary::Or => format!("({ty})({a} {symbol} {b})"),
+        Binary::Xor => wrapped(ty, &format!("{a} ^ {b}")),
         Binary::Add | Binary::Sub | Binary::Mul => match Interval::binary(op, ty, left.range, right.range) {
-            Some(range) if ty.is_signed() && range.fits(ty) => format!("({ty})({a} {symbol} {b})"),
+            Some(range) if ty.is_signed() && range.fits(ty) => wrapped(ty, &format!("{a} {symbol} {b}")),
             _ => wrapped(ty, &format!("({word}){a} {symbol} ({word}){b}")),
         },
         Binary::Div | Binary::Rem => {
@@ -114,7 +116,7 @@ fn cast(from: Scalar, to: Scalar, a: &str) -> String {
         F16 | BF16 => format!("gk_to_{to}({a})"),
         I32 | U32 | I64 | U64 if from.is_float() => format!("gk_to_{to}({a})"),
         I8 | U8 | I16 | U16 if from.is_float() => format!("({to})min(max(gk_to_i32({a}), {least}), {most})"),
-        I16 | U16 if from.size() > 2 => wrapped(to, a),
+        I8 | U8 | I16 | U16 if from.size() > 2 => wrapped(to, a),
         _ => format!("({to}){a}"),
     }
 }
