@@ -303,7 +303,7 @@ impl<T> Pending<'_, T> {
         if let Some(fault) = &*queue.fault.borrow() {
             return Err(fault.clone());
         }
-        // This session has no work of its own, so its copies wait for no other stream.
+        // A new `Session` has no work of its own, so its copies wait for no other stream.
         let mut session = Session::new(&queue.engine.0.runtime);
         let next = || queue.debts.borrow_mut().pop_front_if(|(own, _)| *own <= number);
         let paid = std::iter::from_fn(next).try_for_each(|(_, debt)| debt.pay(&mut session));
