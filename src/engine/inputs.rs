@@ -5,27 +5,26 @@ use super::descriptor::require_name;
 use super::loans::{Loans, Term};
 use super::output::Taken;
 use super::signature::{as_known, stored};
+use super::variables::{Variables, undoer};
 use super::{Arg, Engine, Error, Output, callbacks};
 use crate::check::{Global, ModuleId, Program, Script};
 use crate::diagnostic::FileId;
 use crate::interp::{Machine, Value};
 use crate::runtime::Holds;
 use crate::types::Type;
-use rustc_hash::FxHashMap;
 use std::path::Path;
-use std::sync::Arc;
 
 /// What earlier inputs have left.
 pub(super) struct State {
     module: ModuleId,
-    variables: FxHashMap<Arc<str>, (Global, Value)>,
+    variables: Variables,
     /// The inputs whose text is kept for their items.
     with_items: Vec<FileId>,
 }
 
 impl State {
     pub fn new(program: &mut Program) -> State {
-        State { module: program.new_module(Path::new("")), variables: FxHashMap::default(), with_items: Vec::new() }
+        State { module: program.new_module(Path::new("")), variables: Variables::default(), with_items: Vec::new() }
     }
 }
 
@@ -78,7 +77,7 @@ impl Engine {
         let known = as_known(&mut self.0.program.lock(), state.module, &given.ty()?);
         let ty = stored(&known.map_err(|why| self.refusal(format!("cannot set `{name}`: {why}")))?);
         let value = self.with_session(|session| Loans::new(Term::Kept).lend(session, given, &ty))?;
-        state.variables.insert(name.into(), (Global { ty, mutable: true }, value));
+        state.variables.0.insert(name.into(), (Global { ty, mutable: true }, value));
         Ok(())
     }
 
@@ -90,8 +89,7 @@ impl Engine {
         let mut state = self.inputs()?;
         let mut program = self.0.program.lock();
         let (file, _) = program.sources.add("<input>", source);
-        let globals = |name: &str| state.variables.get(name).map(|(global, _)| global.clone());
-        let (script, checkpoint) = self.admit(&mut program, state.module, file, &globals)?;
+        let (script, checkpoint) = self.admit(&mut program, state.module, file, &state.variables)?;
         drop(program);
         let outcome = self.run_input(&mut state, &script, take);
         let mut program = self.0.program.lock();
@@ -114,21 +112,15 @@ impl Engine {
         script: &Script,
         take: impl FnOnce(&mut Machine, Value, &Type) -> Result<R, Error>,
     ) -> Result<R, Error> {
-        let body = &script.body;
-        let value_of = |local: &_| Some((*local, state.variables.get(&body.local(*local).name)?.1.clone()));
-        let given: Vec<_> = script.imported.iter().filter_map(value_of).collect();
-        let undoers: Vec<_> = given.iter().filter_map(|(_, value)| value.undoer()).collect();
+        let (body, given) = (&script.body, state.variables.given_to(script));
+        let undo = undoer(&given);
         let (mut machine, mut holds) = (self.machine(), Holds::default());
         given.iter().for_each(|(_, value)| value.each_array(&mut |array| holds.add(array)));
         let _turn = holds.take(callbacks::may_wait()).map_err(|error| self.error(error))?;
         let taken = (machine.run(body, given).map_err(|error| self.error(error)))
             .and_then(|value| take(&mut machine, value, &body[body.root].ty))
-            .inspect_err(|_| undoers.into_iter().for_each(|undo| undo()))?;
-        for id in script.imported.iter().chain(&script.declared) {
-            let local = body.local(*id);
-            let global = Global { ty: local.ty.clone(), mutable: local.mutable };
-            state.variables.insert(local.name.clone(), (global, machine.variable(*id)));
-        }
+            .inspect_err(|_| undo())?;
+        state.variables.update(Variables::left_by(script, &machine));
         Ok(taken)
     }
 }

@@ -36,6 +36,7 @@ mod survey;
 #[doc(hidden)]
 pub mod unstable;
 mod value;
+mod variables;
 
 /// What [`record!`](crate::record) expands to. It may change at any time.
 #[doc(hidden)]
@@ -63,7 +64,7 @@ pub use stream::{Event, Pending, Stream};
 pub use survey::{DeviceInfo, describe, devices};
 pub use value::{Data, Value};
 
-use crate::check::{self, Global, ModuleId, Program};
+use crate::check::{self, ModuleId, Program};
 use crate::diagnostic::{Diagnostic, FileId};
 use crate::interp::{HostFunctions, Machine};
 use crate::lower;
@@ -171,10 +172,10 @@ impl Engine {
         program: &mut Program,
         module: ModuleId,
         file: FileId,
-        globals: &dyn Fn(&str) -> Option<Global>,
+        variables: &variables::Variables,
     ) -> Result<(check::Script, check::Checkpoint), Error> {
         let checkpoint = program.checkpoint(module);
-        let checked = program.check(module, file, globals).and_then(|script| {
+        let checked = program.check(module, file, &|name| variables.global(name)).and_then(|script| {
             let errors = lower::vet(&script, &mut |template, consts| program.specialised(template, consts));
             if errors.is_empty() { Ok(script) } else { Err(errors) }
         });

@@ -56,7 +56,7 @@ impl Engine {
         let mut program = self.0.program.lock();
         let (file, _) = program.sources.add(name, text);
         let module = program.new_module(folder);
-        let (checked, _) = self.admit(&mut program, module, file, &|_| None)?;
+        let (checked, _) = self.admit(&mut program, module, file, &Default::default())?;
         Ok(Script { engine: self.clone(), module, checked })
     }
 

@@ -87,7 +87,7 @@ impl Workspace {
             };
             Variable { name: name.to_string(), mutable: global.mutable, description }
         };
-        self.variables.iter().map(variable).collect()
+        self.variables.0.iter().map(variable).collect()
     }
 
     /// Every word that an input may use.
@@ -96,7 +96,7 @@ impl Workspace {
         let aliases = program.module(self.module).imports.iter().filter_map(|(alias, _)| alias.as_deref());
         let built_in = KEYWORDS.into_iter().chain(TYPES).chain(FORMATTERS.map(|(name, _)| name));
         let names = program.visible_names(self.module).into_iter().chain(aliases).chain(built_in);
-        names.chain(self.variables.keys().map(|name| &**name)).map(String::from).collect()
+        names.chain(self.variables.0.keys().map(|name| &**name)).map(String::from).collect()
     }
 
     /// The functions that an input may call.

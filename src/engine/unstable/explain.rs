@@ -152,7 +152,7 @@ impl Workspace {
     fn items(&self) -> Result<Script, Error> {
         let mut program = self.engine.0.program.lock();
         let (file, _) = program.sources.add("<input>", "");
-        let (checked, _) = self.engine.admit(&mut program, self.module, file, &|_| None)?;
+        let (checked, _) = self.engine.admit(&mut program, self.module, file, &Default::default())?;
         program.sources.remove(file);
         Ok(Script { engine: self.engine.clone(), module: self.module, checked })
     }

@@ -2,21 +2,21 @@
 
 use super::replay::History;
 use crate::check::tree::LocalId;
-use crate::check::{self, Global, ModuleId};
+use crate::check::{self, ModuleId};
 use crate::diagnostic::{ErrorKind, FileId, Result};
 use crate::engine::script::read_source;
+use crate::engine::variables::{Variables, undoer};
 use crate::engine::{Engine, Error};
 use crate::interp::{Machine, Value};
 use crate::runtime::{Device, DeviceName};
 use crate::types::Type;
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 pub struct Workspace {
     pub(super) engine: Engine,
     pub(super) module: ModuleId,
-    pub(super) variables: BTreeMap<Arc<str>, (Global, Value)>,
+    pub(super) variables: Variables,
     /// `None` once it has grown too long.
     pub(super) history: Option<History>,
     /// The inputs whose text is kept for their items.
@@ -53,16 +53,7 @@ impl<'w> Trial<'w> {
 
     /// The result gives the variables back the values that they have now.
     pub fn undoer(&self) -> impl FnOnce() + use<> {
-        let undoers: Vec<_> = self.given.iter().filter_map(|(_, value)| value.undoer()).collect();
-        move || undoers.into_iter().for_each(|undo| undo())
-    }
-
-    fn variables(&self) -> Vec<(Arc<str>, (Global, Value))> {
-        let variable = |id: &LocalId| {
-            let local = self.script.body.local(*id);
-            (local.name.clone(), (Global { ty: local.ty.clone(), mutable: local.mutable }, self.machine.variable(*id)))
-        };
-        self.script.imported.iter().chain(&self.script.declared).map(variable).collect()
+        undoer(&self.given)
     }
 }
 
@@ -86,7 +77,7 @@ impl Workspace {
         Workspace {
             engine: engine.clone(),
             module,
-            variables: BTreeMap::new(),
+            variables: Variables::default(),
             history: Some(History::default()),
             with_items: Vec::new(),
             device: None,
@@ -138,12 +129,12 @@ impl Workspace {
             let text = (!ty.is_unit()).then(|| trial.machine.text_of(&value, ty)).transpose()?;
             Ok((
                 text.map(|text| Answer { text, description: describe(&value, ty) }),
-                trial.variables(),
+                Variables::left_by(trial.script, &trial.machine),
                 trial.text.to_owned(),
                 trial.script.has_items.then_some(trial.script.body.span.file),
             ))
         })?;
-        self.variables.extend(variables);
+        self.variables.update(variables);
         self.with_items.extend(file);
         let mut program = self.engine.0.program.lock();
         self.history = self
@@ -172,12 +163,10 @@ impl Workspace {
         let mut program = self.engine.0.program.lock();
         let (file, added) = program.sources.add(&path.display().to_string(), source);
         program.set_folder(self.module, path.parent().unwrap_or(Path::new("")));
-        let globals = |name: &str| self.variables.get(name).map(|(global, _)| global.clone());
-        let (script, checkpoint) = self.engine.admit(&mut program, self.module, file, &globals)?;
+        let (script, checkpoint) = self.engine.admit(&mut program, self.module, file, &self.variables)?;
         drop(program);
 
-        let value_of = |id: &LocalId| Some((*id, self.variables.get(&script.body.local(*id).name)?.1.clone()));
-        let given = script.imported.iter().filter_map(value_of).collect();
+        let given = self.variables.given_to(&script);
         let mut trial = Trial { machine: self.engine.machine(), script: &script, text: &added.text, given };
         let (undo, undo_draws) = (trial.undoer(), self.engine.0.runtime.random_undoer());
         let moved = self.device.iter().try_for_each(|device| trial.machine.move_to(device));
