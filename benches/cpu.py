@@ -6,7 +6,6 @@ It needs NumPy and Numba, and for the tree sum PyOpenCL and PoCL; conda-forge ha
 Each figure is the least of several runs, in which gk and its peer take turns.
 """
 
-import argparse
 import math
 import subprocess
 import sys
@@ -14,16 +13,18 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import cpu_peers as peers
 import numba
 import numpy as np
 from cpu_peers import Array, f32
+from harness import TIMES_HEADER, command_line, output, peak_memory, show, show_scaling, workload
 
-BENCHES = Path(__file__).resolve().parent
 LAUNCHES = 100_000
 PEER_SECONDS = 0.25
+USUAL_SIZES = {"saxpy": 1 << 24, "stencil": 4096, "sum": 1 << 24, "sort": 1 << 24}
 
 Run = Callable[[], object]
 Data = dict[str, Array]
@@ -121,12 +122,8 @@ ROWS = {
 }
 
 
-def output(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def run_gk(gk: Path, workload: str, *params: str) -> str:
-    return output(gk, "run", "--device", "cpu", BENCHES / "workloads" / f"{workload}.gk", *params)
+def run_gk(gk: Path, name: str, *params: str) -> str:
+    return output(gk, "run", "--device", "cpu", workload(name), *params)
 
 
 def least_seconds(run: Run) -> float:
@@ -158,49 +155,50 @@ def measure_first_result(gk: Path, turns: int) -> tuple[float, float]:
     return min(own for own, _ in times), min(other for _, other in times)
 
 
-def show(title: str, peer: str, target: float, times: tuple[float, float]) -> None:
-    own, other = times
-    verdict = "" if other / own >= target else ", missed"
-    print(
-        f"| {title} | {1e3 * own:.2f} | {peer} {1e3 * other:.2f} | {other / own:.2f} | {target}{verdict} |", flush=True
-    )
-
-
 def show_cost_of_checks(gk: Path, turns: int) -> None:
     for title, name, size, target in [("stencil", "stencil", 4096, 0.97), ("CSR product", "csr", 1 << 18, 0.87)]:
         flags: list[list[str]] = [[], ["--unchecked"]]
         times = [[min(map(float, run_gk(gk, name, f"n={size}", *own).split())) for own in flags] for _ in range(turns)]
-        best = min(own for own, _ in times), min(other for _, other in times)
-        show(f"{title}, with checks", "`--unchecked`", target, best)
+        checked, unchecked = map(min, zip(*times, strict=True))
+        show(f"{title}, with checks", checked, "`--unchecked`", unchecked, target)
+
+
+def time_and_peak(gk: Path, name: str, size: int) -> tuple[float, int]:
+    """The peak is of the process's resident memory. `ru_maxrss` will not do, since it starts from the parent's."""
+    command: list[str | Path] = [gk, "run", "--device", "cpu", workload(name), f"n={size}"]
+    peak = 0
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        while process.poll() is None:
+            peak = max(peak, peak_memory(process.pid))
+            time.sleep(0.002)
+        return min(map(float, process.communicate()[0].split())), peak
+
+
+def show_row(gk: Path, name: str, turns: int) -> None:
+    row = ROWS[name]
+    try:
+        own, other = measure(gk, name, turns)
+        show(row.title, own, row.peer, other, row.target)
+    except ImportError as missing:
+        print(f"| {row.title} | | skipped: {missing} | | {row.target} |")
 
 
 def main() -> None:
-    names = [*ROWS, "checks", "first_result"]
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(names)}; all by default")
-    parser.add_argument("--gk", type=Path, default=BENCHES.parent / "target/release/gk", help="the binary to time")
+    parser = command_line(__doc__, [*ROWS, "checks", "first_result", "scaling"])
     parser.add_argument("--turns", type=int, default=5, help="how often each side runs")
     arguments = parser.parse_args()
-    if unknown := set(arguments.rows) - set(names):
-        parser.error(f"there is no row {', '.join(sorted(unknown))}")
-    print("| Work | gk, ms | Peer, ms | Peer / gk | Target |\n|---|---|---|---|---|")
-    for name in arguments.rows or names:
+    gk, turns = arguments.gk, arguments.turns
+    print(TIMES_HEADER)
+    for name in arguments.rows:
         if name == "checks":
-            show_cost_of_checks(arguments.gk, arguments.turns)
-            continue
-        if name not in ROWS:
-            show(
-                "process start to first result",
-                "Numba, cached",
-                25,
-                measure_first_result(arguments.gk, arguments.turns),
-            )
-            continue
-        row = ROWS[name]
-        try:
-            show(row.title, row.peer, row.target, measure(arguments.gk, name, arguments.turns))
-        except ImportError as missing:
-            print(f"| {row.title} | | skipped: {missing} | | {row.target} |")
+            show_cost_of_checks(gk, turns)
+        elif name == "first_result":
+            own, other = measure_first_result(gk, turns)
+            show("process start to first result", own, "Numba, cached", other, 25)
+        elif name == "scaling":
+            show_scaling(USUAL_SIZES, partial(time_and_peak, gk))
+        else:
+            show_row(gk, name, turns)
 
 
 if __name__ == "__main__":

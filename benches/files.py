@@ -6,7 +6,6 @@ It needs NumPy and pandas. Each time is the least of several runs on a cached fi
 Memory is how far a load raises the process's peak, over the array's size; the target is at most 1.2.
 """
 
-import argparse
 import subprocess
 import tempfile
 import time
@@ -17,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from harness import command_line, peak_memory, verdict
 
 # It is piped into the REPL, which then stays alive so that its peak can be read.
 SCRIPT = """
@@ -148,9 +148,9 @@ def run_gk(gk: Path, load: str) -> tuple[float, int, int]:
         assert repl.stdin and repl.stdout
         print(SCRIPT.replace("LOAD", load), 'print("end");', file=repl.stdin, flush=True)
         seconds, size = repl.stdout.readline().split()
-        status = dict(line.split(":") for line in Path(f"/proc/{repl.pid}/status").read_text().splitlines())
+        peak = peak_memory(repl.pid)
         repl.communicate()
-    return float(seconds), int(size), 1024 * int(status["VmHWM"].split()[0])
+    return float(seconds), int(size), peak
 
 
 def measure(gk: Path, row: Row, turns: int) -> str:
@@ -168,22 +168,16 @@ def measure(gk: Path, row: Row, turns: int) -> str:
             other.append(time.perf_counter() - start)
             del loaded
     ratio = min(other) / min(own)
-    target = "" if row.target is None else f"{row.target}{'' if ratio >= row.target else ', missed'}"
     times = f"{1e3 * min(own):.0f} | {row.peer} {1e3 * min(other):.0f}"
-    return f"| {row.title} | {times} | {ratio:.2f} | {target} | {max(memory):.2f} |"
+    return f"| {row.title} | {times} | {ratio:.2f} | {verdict(ratio, row.target)} | {max(memory):.2f} |"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; all by default")
-    default = Path(__file__).resolve().parents[1] / "target/release/gk"
-    parser.add_argument("--gk", type=Path, default=default, help="the binary to time")
+    parser = command_line(__doc__, ROWS)
     parser.add_argument("--turns", type=int, default=5, help="how often each side runs")
     arguments = parser.parse_args()
-    if unknown := set(arguments.rows) - set(ROWS):
-        parser.error(f"there is no row {', '.join(sorted(unknown))}")
     print("| File | gk, ms | Peer, ms | Peer / gk | Target | Memory |\n|---|---|---|---|---|---|")
-    for name in arguments.rows or ROWS:
+    for name in arguments.rows:
         print(measure(arguments.gk, ROWS[name], arguments.turns), flush=True)
 
 

@@ -3,17 +3,17 @@
     cargo build --release --bins --example launch_costs && python benches/gpu.py [ROW ...]
 
 It needs PyTorch and CuPy. Each time is the median wall clock around a synchronise, after a warm-up. gk's inputs and
-result reach the peer through files, so both work on the same data, and the results are compared at full size.
+result reach the peer through files, so both work on the same data, and the results are compared at full size. The
+library's rows check themselves, in library.gk, and their peers draw random data of their own.
 """
 
-import argparse
 import re
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,8 +21,8 @@ import gpu_peers as peers
 import numpy as np
 import torch
 from gpu_peers import Data, Runs
+from harness import BENCHES, TIMES_HEADER, command_line, output, show, show_scaling, workload
 
-BENCHES = Path(__file__).resolve().parent
 ROUNDS = 25
 WARM_UP = 4
 
@@ -72,9 +72,7 @@ LIBRARY = {
     "transpose": ("`transpose`, 16384² f32", "PyTorch", 2.6),
 }
 
-
-def output(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+USUAL_SIZES = {"saxpy": 1 << 28, "stencil": 16384, "sum": 1 << 28, "sort": 1 << 26}
 
 
 def median_seconds(run: Callable[[], object], rounds: int = ROUNDS, warm_up: int = WARM_UP) -> float:
@@ -86,11 +84,6 @@ def median_seconds(run: Callable[[], object], rounds: int = ROUNDS, warm_up: int
         torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
     return statistics.median(times[warm_up:])
-
-
-def show(title: str, own: float, peer: str, other: float, target: float) -> None:
-    verdict = f"{target}{'' if other / own >= target else ', missed'}" if target else ""
-    print(f"| {title} | {1e3 * own:.4g} | {peer} {1e3 * other:.4g} | {other / own:.2f} | {verdict} |", flush=True)
 
 
 def require_close(found: torch.Tensor, wanted: torch.Tensor, tolerance: float) -> None:
@@ -111,7 +104,7 @@ class Bench:
     def timed(self, script: Path, *params: str) -> float:
         return statistics.median(map(float, self.run(script, f"rounds={ROUNDS}", *params).split()[WARM_UP:]))
 
-    def workload(self, script: Path, size: int, *wanted: str) -> tuple[float, Data]:
+    def timed_with_data(self, script: Path, size: int, *wanted: str) -> tuple[float, Data]:
         """The median time, and the saved arrays: those that are `wanted`, or else all."""
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
             seconds = self.timed(script, f"n={size}", f"out={folder}")
@@ -119,8 +112,8 @@ class Bench:
             return seconds, {path.stem: torch.from_numpy(np.load(path)).cuda() for path in files}
 
     def kernel_row(self, name: str) -> None:
-        row, script = ROWS[name], BENCHES / "workloads" / f"{name}.gk"
-        strict, data = self.workload(script, row.size)
+        row, script = ROWS[name], workload(name)
+        strict, data = self.timed_with_data(script, row.size)
         runs, times = row.prepare(data), dict[str, float]()
         for label, run in runs.items():
             peer = label.split(":")[0]
@@ -136,7 +129,7 @@ class Bench:
             return
         fast_script = self.scratch / script.name
         fast_script.write_text(re.sub(r"^kernel ", "#[fast]\nkernel ", script.read_text(), flags=re.MULTILINE))
-        fast, fast_data = self.workload(fast_script, row.size, "result")
+        fast, fast_data = self.timed_with_data(fast_script, row.size, "result")
         require_close(fast_data["result"], wanted, row.tolerance)
         show(f"{row.title}: strict", strict, peer, times[peer], 0)
         for peer, target in row.targets.items():
@@ -149,7 +142,7 @@ class Bench:
 
     def check_rows(self) -> None:
         for name, most in [("stencil", 1.03), ("naive_matmul", 1.03), ("csr", 1.15)]:
-            script, size = BENCHES / "workloads" / f"{name}.gk", f"n={ROWS[name].size}"
+            script, size = workload(name), f"n={ROWS[name].size}"
             checked, unchecked = self.timed(script, size), self.timed(script, size, "--unchecked")
             show(f"{ROWS[name].title}, with checks", checked, "`--unchecked`", unchecked, round(1 / most, 2))
 
@@ -160,41 +153,46 @@ class Bench:
     def latency_rows(self) -> None:
         lines = output(self.gk.parent / "examples/launch_costs").splitlines()
         bare = {name: float(seconds) for name, seconds in map(str.split, lines)}
-        launches = 20_000
-        from_script = self.timed(BENCHES / "workloads/launch.gk", f"n={launches}") / launches
-        show("one launch, from a script's loop", from_script, "bare cudarc", bare["cudarc_launch"], 0.85)
-        show("one launch, from Rust", bare["gk_launch"], "bare cudarc", bare["cudarc_launch"], 0.85)
+        cudarc = min(bare["cudarc_default_stream"], bare["cudarc_own_stream"])
+        show("one launch, from a script's loop", bare["gk_script"], "bare cudarc", cudarc, 0.85)
+        show("one launch, from Rust", bare["gk_rust"], "bare cudarc", cudarc, 0.85)
         self.lending_row(bare["gk_lend"])
         with tempfile.TemporaryDirectory() as empty:
             no_caches = ["env", f"GK_CACHE={empty}", "CUDA_CACHE_DISABLE=1"]
             command: list[str | Path] = [*no_caches, self.gk, "run", "--device", "cuda"]
-            variant = statistics.median(map(float, output(*command, BENCHES / "workloads/variant.gk").split()[1:]))
+            variant = statistics.median(map(float, output(*command, workload("variant")).split()[1:]))
         show("a new variant of a small kernel", variant, "bare NVRTC and load", bare["nvrtc_and_load"], 0.7)
-        own = median_seconds(lambda: self.run(BENCHES / "workloads/first_result.gk"), 4, 1)
+        own = median_seconds(lambda: self.run(workload("first_result")), 4, 1)
         other = median_seconds(lambda: output(sys.executable, "-c", peers.FIRST_RESULT), 4, 1)
         show("process start to first result, cache warm", own, "CuPy", other, 3)
 
+    def time_and_peak(self, name: str, size: int) -> tuple[float, int]:
+        """The peak is of the GPU's memory in use, as the driver tells it while gk runs."""
+        with ThreadPoolExecutor(1) as pool:
+            run, peak = pool.submit(self.timed, workload(name), f"n={size}"), 0
+            while not run.done():
+                free, total = torch.cuda.mem_get_info()
+                peak = max(peak, total - free)
+                time.sleep(0.001)
+        return self.timed(workload(name), f"n={size}"), peak
+
 
 def main() -> None:
-    names = [*ROWS, *(f"library_{name}" for name in LIBRARY), "checks", "latency"]
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(names)}; all by default")
-    parser.add_argument("--gk", type=Path, default=BENCHES.parent / "target/release/gk", help="the binary to time")
+    parser = command_line(__doc__, [*ROWS, *(f"library_{name}" for name in LIBRARY), "checks", "latency", "scaling"])
     parser.add_argument("--scratch", type=Path, help="a folder with 5 GiB free, best in memory")
     arguments = parser.parse_args()
-    if unknown := set(arguments.rows) - set(names):
-        parser.error(f"there is no row {', '.join(sorted(unknown))}")
-    print(torch.cuda.get_device_name())
-    print("| Work | gk, ms | Peer, ms | Peer / gk | Target |\n|---|---|---|---|---|")
+    print(torch.cuda.get_device_name(), TIMES_HEADER, sep="\n")
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
         bench = Bench(arguments.gk.resolve(), Path(scratch))
-        for name in arguments.rows or names:
+        for name in arguments.rows:
             if name in ROWS:
                 bench.kernel_row(name)
             elif name == "checks":
                 bench.check_rows()
             elif name == "latency":
                 bench.latency_rows()
+            elif name == "scaling":
+                show_scaling(USUAL_SIZES, bench.time_and_peak)
             else:
                 bench.library_row(name.removeprefix("library_"))
             torch.cuda.empty_cache()

@@ -5,7 +5,6 @@
 It uses the `mpicc` and `mpiexec` on the PATH. Each figure is the least of several runs, in which gk and C take turns.
 """
 
-import argparse
 import math
 import subprocess
 import sys
@@ -13,7 +12,8 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-BENCHES = Path(__file__).resolve().parent
+from harness import BENCHES, command_line, output
+
 TURNS = 9
 LARGE_BYTES = 4 << 20
 LEAST_RATIO = 0.9
@@ -21,15 +21,12 @@ MOST_EXTRA_MICROSECONDS = 1.0
 
 
 def record(command: list[str | Path], least: dict[str, float]) -> None:
-    output = subprocess.run(["mpiexec", "-n", "2", *command], check=True, stdout=subprocess.PIPE, text=True).stdout
-    for name, seconds in map(str.split, output.splitlines()):
+    for name, seconds in map(str.split, output("mpiexec", "-n", "2", *command).splitlines()):
         least[name] = min(least[name], float(seconds))
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--gk", type=Path, default=BENCHES.parent / "target/release/gk")
-    binary = parser.parse_args().gk
+    binary = command_line(__doc__).parse_args().gk
     gk: dict[str, float] = defaultdict(lambda: math.inf)
     c: dict[str, float] = defaultdict(lambda: math.inf)
     with tempfile.TemporaryDirectory() as folder:
