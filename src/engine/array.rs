@@ -157,7 +157,7 @@ impl<T: Element> Array<T> {
         self.engine.with_session(|session| {
             let mut holds = Holds::default();
             holds.add(array);
-            let _held = holds.take(callbacks::may_wait())?;
+            holds.take(callbacks::may_wait())?;
             work(session)
         })
     }

@@ -116,7 +116,7 @@ impl Engine {
         let undo = undoer(&given);
         let (mut machine, mut holds) = (self.machine(), Holds::default());
         given.iter().for_each(|(_, value)| value.each_array(&mut |array| holds.add(array)));
-        let _turn = holds.take(callbacks::may_wait()).map_err(|error| self.error(error))?;
+        holds.take(callbacks::may_wait()).map_err(|error| self.error(error))?;
         let taken = (machine.run(body, given).map_err(|error| self.error(error)))
             .and_then(|value| take(&mut machine, value, &body[body.root].ty))
             .inspect_err(|_| undo())?;

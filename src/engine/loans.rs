@@ -2,9 +2,9 @@
 
 use super::argument::{Afterwards, Elements, Given, Kind};
 use super::array::{refusal, require_rank};
+use super::plain;
 use super::signature::fixed_levels;
 use super::value::converted;
-use super::{callbacks, plain};
 use crate::diagnostic::Result;
 use crate::interp::{Machine, Value};
 use crate::runtime::{Array, Holds, Layout, Session};
@@ -32,7 +32,8 @@ pub(super) enum Debt<'h> {
 /// The loans of one call.
 pub(super) struct Loans<'h> {
     term: Term,
-    holds: Holds,
+    /// The arrays that other threads can reach.
+    pub holds: Holds,
     /// Each borrow of a variable that stands for a `&mut T`, its type, and where the value goes back to.
     variables: Vec<(Value, Type, *mut u8)>,
     #[cfg(feature = "cudarc")]
@@ -119,10 +120,10 @@ impl<'h> Loans<'h> {
             }
             (Kind::Device(ty, array, _), _) if wanted.rank().is_some() => {
                 self.holds.add(&array);
-                let mut elements = Elements { ty, shape: array.layout().extents().into(), writable: false };
-                if fixed_levels(&elements.ty) == fixed_levels(wanted.element()) {
+                if fixed_levels(&ty) == fixed_levels(wanted.element()) {
                     return Ok(Value::Array(array));
                 }
+                let mut elements = Elements { ty, shape: array.layout().extents().into(), writable: false };
                 let layout = elements.layout_for(wanted.element())?;
                 let split = array.reinterpreted(elements.ty.size(), 1).and_then(|it| it.reshaped(layout.extents()))?;
                 Ok(Value::Array(Arc::new(split)))
@@ -202,20 +203,14 @@ impl<'h> Loans<'h> {
         Ok(array)
     }
 
-    /// Waits for a turn at the arrays that other threads can reach.
-    #[inline]
-    pub fn take_turn(&mut self) -> Result<Holds> {
-        std::mem::take(&mut self.holds).take(callbacks::may_wait())
-    }
-
     /// Must follow the call, whether or not that failed.
     #[inline]
     pub fn end_call(&mut self, machine: &mut Machine) -> Result<()> {
         #[cfg(feature = "cudarc")]
-        for buffer in self.foreign.drain(..) {
+        while let Some(buffer) = self.foreign.pop() {
             buffer.give_back(machine.session()?);
         }
-        for (borrow, ty, start) in self.variables.drain(..) {
+        while let Some((borrow, ty, start)) = self.variables.pop() {
             let (value, ty) = machine.detach(borrow, &ty)?;
             // SAFETY: a value of a type alike to this is borrowed exclusively there.
             unsafe { plain::store(ty, &value, start) };

@@ -132,7 +132,7 @@ impl Engine {
         self.machine_with(self.0.default_stream.get())
     }
 
-    #[inline]
+    #[inline(always)]
     fn machine_with(&self, stream: Option<&Arc<runtime::Stream>>) -> Machine<'_> {
         let mut machine = Machine::new(&self.0.runtime, &self.0.program, &self.0.functions);
         if let (Some(stream), Ok(session)) = (stream, machine.session()) {
@@ -142,14 +142,20 @@ impl Engine {
     }
 
     /// A machine for work that may still be running when it is dropped, on `stream` or else the default one.
-    #[inline]
+    #[inline(always)]
     fn machine_on(&self, stream: Option<&Arc<runtime::Stream>>) -> Result<Machine<'_>, Error> {
         callbacks::require_no_listener()?;
         if self.0.default_stream.get().is_none() {
-            let device = self.0.runtime.device(self.0.runtime.settings.device).map_err(|error| self.error(error))?;
-            self.0.default_stream.get_or_init(|| runtime::Stream::default_of(&device));
+            self.open_default_stream()?;
         }
         Ok(self.machine_with(stream.or(self.0.default_stream.get())))
+    }
+
+    #[cold]
+    fn open_default_stream(&self) -> Result<(), Error> {
+        let device = self.0.runtime.device(self.0.runtime.settings.device).map_err(|error| self.error(error))?;
+        self.0.default_stream.get_or_init(|| runtime::Stream::default_of(&device));
+        Ok(())
     }
 
     fn with_session<R>(&self, work: impl FnOnce(&mut Session) -> Result<R, Diagnostic>) -> Result<R, Error> {

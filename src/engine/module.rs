@@ -4,18 +4,19 @@ use super::argument::{Given, Givens};
 use super::loans::{Loans, Term};
 use super::output::Taken;
 use super::signature::{Signature, bad_argument};
-use super::{Args, Descriptor, Engine, Error, Output, Script};
+use super::{Args, Descriptor, Engine, Error, Output, Script, callbacks};
 use crate::check::ModuleId;
 use crate::diagnostic::{Diagnostic, ErrorKind, Result};
 use crate::interp::{Machine, Value};
-use crate::runtime::{Holds, Session};
+use crate::runtime::Session;
 use crate::types::Type;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use std::borrow::Cow;
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 /// How many lists of argument types are remembered for one name.
 const MAX_SIGNATURES: usize = 64;
@@ -40,6 +41,8 @@ pub(super) struct Callee {
     module: ModuleId,
     name: Box<str>,
     only_kernels: bool,
+    /// Most are only ever called one way, and this is read with no lock.
+    first_signature: OnceLock<Arc<Signature>>,
     signatures: RwLock<Vec<Arc<Signature>>>,
 }
 
@@ -47,7 +50,6 @@ pub(super) struct Callee {
 pub(super) struct Called {
     value: Value,
     ty: Option<Type>,
-    _turn: Holds,
 }
 
 impl Engine {
@@ -78,6 +80,7 @@ impl Module {
                 module: self.id,
                 name: name.into(),
                 only_kernels,
+                first_signature: OnceLock::new(),
                 signatures: RwLock::default(),
             }));
         }
@@ -120,7 +123,7 @@ impl Module {
         let signature = callee.signature(engine, &givens)?;
         let mut machine = engine.machine_on(None)?;
         let called = call(&mut machine, &signature, &mut givens, &mut loans);
-        let take = |session: &mut Session, Called { value, ty, _turn }| {
+        let take = |session: &mut Session, Called { value, ty }| {
             R::take(Taken { engine, session, value, ty: &ty.unwrap_or_else(Type::unit) })
         };
         finish(&mut machine, called, loans, take).map_err(|error| engine.error(error))?
@@ -129,18 +132,21 @@ impl Module {
 
 impl Callee {
     #[inline]
-    pub fn signature(&self, engine: &Engine, givens: &[Given]) -> Result<Arc<Signature>, Error> {
+    pub fn signature(&self, engine: &Engine, givens: &[Given]) -> Result<Cow<'_, Arc<Signature>>, Error> {
         let fits = |known: &&Arc<Signature>| {
             known.given.len() == givens.len() && givens.iter().zip(&known.given).all(|(given, ty)| given.has_type(ty))
         };
-        if let Some(known) = self.signatures.read().iter().find(fits) {
-            return Ok(known.clone());
+        if let Some(first) = self.first_signature.get().filter(fits) {
+            return Ok(Cow::Borrowed(first));
+        } else if let Some(known) = self.signatures.read().iter().find(fits) {
+            return Ok(Cow::Owned(known.clone()));
         }
         let signature = Arc::new(engine.signature(self.module, &self.name, self.only_kernels, givens)?);
+        self.first_signature.get_or_init(|| signature.clone());
         let mut known = self.signatures.write();
         known.truncate(MAX_SIGNATURES - 1);
         known.insert(0, signature.clone());
-        Ok(signature)
+        Ok(Cow::Owned(signature))
     }
 }
 
@@ -160,14 +166,14 @@ pub(super) fn call<'h>(
                 _ => error,
             })?);
         }
-        let turn = loans.take_turn()?;
-        let outcome = machine.call_from_outside(instance, values.into_iter(), &|at| &params[at]);
+        loans.holds.take(callbacks::may_wait())?;
+        let outcome = machine.call_from_outside(instance, values.drain(..), &|at| &params[at]);
         let session = machine.session()?;
         if outcome.is_err() || !instance.def.is_kernel() || session.device()?.is_host() {
             // A kernel's fault comes before any fault of the host code that ran on after its launch.
             session.synchronise()?;
         }
-        outcome.map(|(value, ty)| Called { value, ty, _turn: turn })
+        outcome.map(|(value, ty)| Called { value, ty })
     };
     let called = attempt();
     let ended = loans.end_call(machine);
@@ -178,12 +184,13 @@ pub(super) fn call<'h>(
 fn finish<R>(
     machine: &mut Machine,
     called: Result<Called>,
-    loans: Loans,
+    mut loans: Loans,
     take: impl FnOnce(&mut Session, Called) -> R,
 ) -> Result<R> {
     let session = machine.session()?;
     let called = session.synchronise().and(called)?;
     let taken = take(session, called);
+    loans.holds.release();
     loans.debts.into_iter().try_for_each(|debt| debt.pay(session)).map(|()| taken)
 }
 
@@ -209,7 +216,8 @@ impl Kernel {
 
     fn launch_given(&self, givens: &mut Givens) -> Result<(), Error> {
         let signature = self.callee.signature(&self.engine, givens)?;
-        let (mut machine, mut loans) = (self.engine.machine_on(None)?, Loans::new(Term::Call));
+        let mut machine = self.engine.machine_on(None)?;
+        let mut loans = Loans::new(Term::Call);
         let called = call(&mut machine, &signature, givens, &mut loans);
         let ended =
             if loans.lends_host_data { finish(&mut machine, called, loans, |_, _| ()) } else { called.map(drop) };

@@ -203,6 +203,7 @@ impl<'s> Stream<'s, '_> {
         let signature = kernel.callee.signature(queue.engine, &givens)?;
         let mut machine = queue.engine.machine_on(Some(queue.stream))?;
         let called = call(&mut machine, &signature, &mut givens, &mut loans);
+        loans.holds.release();
         let owed = called.and_then(|_| queue.owe(machine.session()?, loans.debts));
         queue.noting(owed.map_err(|error| queue.engine.error(error)))?;
         queue.pending(())
@@ -283,7 +284,7 @@ impl<'s> Queue<'s> {
         if array.device().is_host() {
             let mut holds = runtime::Holds::default();
             holds.add(&array);
-            let _turn = holds.take(super::callbacks::may_wait())?;
+            holds.take(super::callbacks::may_wait())?;
             return debt(array).pay(session);
         }
         // SAFETY: `Closing` waits for the stream before `'s` ends.

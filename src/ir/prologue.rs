@@ -4,6 +4,8 @@ use super::{Graph, Op, Value};
 use crate::types::Scalar;
 use smallvec::SmallVec;
 
+const FEW_STEPS: usize = 32;
+
 /// A straight run of operations from a launch's inputs to some values that are the same throughout it.
 pub struct Prologue {
     /// Each with its type and its first operand's. Operands number earlier steps.
@@ -25,13 +27,16 @@ impl Prologue {
     /// Gives each output to `take` in turn, in canonical form.
     #[inline]
     pub fn run(&self, inputs: &[u64], mut take: impl FnMut(u64)) {
-        let mut results: SmallVec<[u64; 128]> = SmallVec::with_capacity(self.steps.len());
-        for (op, ty, from) in &self.steps {
-            let result = match op {
+        let (mut few, mut many) = ([0; FEW_STEPS], SmallVec::<[u64; 256]>::new());
+        let results = few.get_mut(..self.steps.len()).unwrap_or_else(|| {
+            many.resize(self.steps.len(), 0);
+            &mut many
+        });
+        for (step, (op, ty, from)) in self.steps.iter().enumerate() {
+            results[step] = match op {
                 Op::Input(at) => inputs[*at as usize],
                 _ => op.evaluate(*ty, *from, |operand| results[operand.at()]),
             };
-            results.push(result);
         }
         self.outputs.iter().for_each(|step| take(results[*step as usize]));
     }

@@ -42,21 +42,23 @@ pub struct Holds {
 }
 
 impl Holds {
-    /// Adds to what [`Holds::take`] takes.
+    /// Adds to what the next [`Holds::take`] takes, and releases what the last one took.
     #[inline]
     pub fn add(&mut self, array: &Array) {
         if !array.device().is_host() || array.is_lent() {
             return;
         }
+        self.release();
         match self.buffers.iter_mut().find(|(known, _)| Arc::ptr_eq(known, &array.buffer)) {
             Some((_, writes)) => *writes |= !array.is_read_only,
             None => self.buffers.push((array.buffer.clone(), !array.is_read_only)),
         }
     }
 
-    /// Takes them all, in the order of their addresses so that no two threads wait for each other.
+    /// Takes them all until it is dropped, in the order of their addresses so that no two threads wait for each other.
     #[inline]
-    pub fn take(mut self, may_wait: bool) -> Result<Holds> {
+    pub fn take(&mut self, may_wait: bool) -> Result<()> {
+        self.release();
         self.buffers.sort_unstable_by_key(|(buffer, _)| Arc::as_ptr(buffer));
         for (buffer, writes) in &self.buffers {
             let guard = match (may_wait, *writes) {
@@ -69,16 +71,26 @@ impl Holds {
                 guard.ok_or_else(|| Diagnostic::fault("this array is in use, and a host function may not wait"))?,
             );
         }
-        Ok(self)
+        Ok(())
     }
-}
 
-impl Drop for Holds {
-    fn drop(&mut self) {
+    /// Lets other threads at what has been taken.
+    #[inline]
+    pub fn release(&mut self) {
+        if self.taken.is_empty() {
+            return;
+        }
         for ((buffer, writes), guard) in self.buffers.iter().zip(self.taken.drain(..)) {
             // SAFETY: `take` locked it in this way, on this thread.
             unsafe { if *writes { buffer.turn.unlock_exclusive(guard) } else { buffer.turn.unlock_shared(guard) } }
         }
+    }
+}
+
+impl Drop for Holds {
+    #[inline]
+    fn drop(&mut self) {
+        self.release();
     }
 }
 

@@ -44,11 +44,10 @@ impl<'r> Session<'r> {
     /// The current device.
     #[inline]
     pub fn device(&mut self) -> Result<&Arc<Device>> {
-        let stream = match self.stream.take() {
-            Some(stream) => stream,
-            None => Stream::default_of(&self.runtime.device(self.runtime.settings.device)?),
-        };
-        Ok(&self.stream.insert(stream).device)
+        match &mut self.stream {
+            Some(stream) => Ok(&stream.device),
+            none => Ok(&none.insert(Stream::default_of(&self.runtime.device(self.runtime.settings.device)?)).device),
+        }
     }
 
     /// The stream that work on `device` goes to.

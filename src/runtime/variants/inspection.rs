@@ -79,13 +79,13 @@ impl Runtime {
     pub fn launched(&self, place: Span) -> Option<Launched> {
         let entries = self.entries_at(place);
         let count = |entry: &Arc<Entry>| {
-            let forms = entry.forms.lock();
+            let forms = entry.forms.read();
             forms.plans.iter().map(|(_, (_, compiled))| compiled.len()).sum::<usize>()
                 + usize::from(forms.unoptimised.is_some())
         };
         let variants = entries.iter().map(count).sum();
         let latest = entries.iter().max_by_key(|entry| entry.last_used.load(Relaxed))?;
-        let form = latest.forms.lock().plans.first().and_then(|(facts, (_, compiled))| {
+        let form = latest.forms.read().plans.first().and_then(|(facts, (_, compiled))| {
             compiled.first().map(|(holding, code)| (facts.clone(), *holding, code.clone()))
         });
         let (body, operands) = (latest.kernel()?.clone(), latest.operands.clone());

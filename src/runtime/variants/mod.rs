@@ -36,7 +36,7 @@ struct Entry {
     device: DeviceKind,
     /// The count of launches when it was last asked for.
     last_used: AtomicU64,
-    forms: Mutex<Forms>,
+    forms: RwLock<Forms>,
 }
 
 #[derive(Default)]
@@ -63,6 +63,19 @@ fn find_or_make<K: PartialEq, V>(list: &mut Vec<(K, V)>, key: K, make: impl FnOn
     Ok(&mut list[0].1)
 }
 
+impl Entry {
+    /// The code of its latest launch, if that serves these arguments too. It never waits for another thread.
+    #[inline]
+    fn code_again(&self, arguments: &Arguments) -> Option<Arc<dyn Code>> {
+        let forms = self.forms.try_read()?;
+        let (facts, (plan, compiled)) = forms.plans.first()?;
+        let (holding, code) = compiled.first()?;
+        let serves = *facts == Facts::of(&self.raw, &arguments.inputs, &arguments.buffers)
+            && *holding == plan.holding(&arguments.inputs);
+        serves.then(|| code.clone())
+    }
+}
+
 impl Cache {
     fn timed<T>(&self, compile: impl FnOnce() -> T) -> T {
         let start = Instant::now();
@@ -78,14 +91,31 @@ impl Cache {
             let (_, &mut oldest_quarter, _) = times.select_nth_unstable(MAX_KERNELS / 4);
             entries.retain(|_, entry| entry.last_used.load(Relaxed) > oldest_quarter);
         }
-        let new = || Arc::new(Entry { raw, operands, device, last_used: AtomicU64::new(now), forms: Mutex::default() });
+        let new =
+            || Arc::new(Entry { raw, operands, device, last_used: AtomicU64::new(now), forms: RwLock::default() });
         entries.entry(arguments.key[..].into()).or_insert_with(new).clone()
     }
 }
 
 impl Runtime {
     /// The code for these arguments, whose key names the device too. `lower` is called if the key is new.
+    #[inline]
     pub(super) fn variant(
+        &self,
+        device: &Device,
+        arguments: &Arguments,
+        lower: &mut dyn FnMut(&Arguments) -> Result<Kernel>,
+    ) -> Result<Arc<dyn Code>> {
+        if let Some(entry) = self.variants.entries.read().get(&arguments.key[..])
+            && let Some(code) = entry.code_again(arguments)
+        {
+            entry.last_used.store(self.launches.load(Relaxed), Relaxed);
+            return Ok(code);
+        }
+        self.other_variant(device, arguments, lower)
+    }
+
+    fn other_variant(
         &self,
         device: &Device,
         arguments: &Arguments,
@@ -111,7 +141,7 @@ impl Runtime {
             super::cuda_dump::dump(&entry.raw, &arguments.inputs, &arguments.buffers)?;
             device.backend.compile(kernel)
         };
-        let mut forms = entry.forms.lock();
+        let mut forms = entry.forms.write();
         if device.kind == DeviceKind::Debug {
             let code = forms.unoptimised.take().map_or_else(|| self.variants.timed(|| compile(&entry.raw)), Ok)?;
             return Ok(forms.unoptimised.insert(code).clone());
