@@ -54,19 +54,26 @@ def saxpy(data: Data) -> Run:
     return checked(lambda: peers.saxpy(f32(2.5), data["x"], y), y, data["result"])
 
 
-def stencil(data: Data) -> Run:
-    b = np.zeros_like(data["a"])
-    return checked(lambda: peers.smooth(data["a"], b), b, data["result"])
+def filling(peer: Callable[..., None], *inputs: str) -> Callable[[Data], Run]:
+    """For a peer that takes these of the saved arrays, and then the one that it fills."""
+
+    def prepare(data: Data) -> Run:
+        result = np.zeros_like(data["result"])
+        return checked(partial(peer, *(data[name] for name in inputs), result), result, data["result"])
+
+    return prepare
 
 
-def mandelbrot(data: Data) -> Run:
-    counts = np.zeros_like(data["result"])
-    return checked(lambda: peers.mandelbrot(256, counts), counts, data["result"])
+def particles(data: Data) -> Run:
+    new = np.zeros_like(data["result"])
+    return checked(
+        partial(peers.advance, f32(0.125), data["old"].reshape(-1, 7), new.reshape(-1, 7)), new, data["result"]
+    )
 
 
-def nbody(data: Data) -> Run:
-    out = np.zeros_like(data["result"])
-    return checked(lambda: peers.pull(data["position"], data["mass"], out), out, data["result"])
+def unaligned(data: Data) -> Run:
+    z = np.zeros_like(data["result"])
+    return checked(partial(peers.blend, data["x"][1:], data["y"][2:], z[3:]), z, data["result"])
 
 
 def black_scholes(data: Data) -> Run:
@@ -100,10 +107,17 @@ def launch(data: Data) -> Run:
 
 ROWS = {
     "saxpy": Row("saxpy, 2^24 f32", "Numba", 0.8, saxpy),
-    "stencil": Row("5-point stencil, 4096² f32", "Numba", 0.75, stencil),
-    "mandelbrot": Row("mandelbrot, 1024², 256 steps", "Numba", 5, mandelbrot),
-    "nbody": Row("n-body, 4096, all pairs", "Numba", 3, nbody),
+    "stencil": Row("5-point stencil, 4096² f32", "Numba", 0.75, filling(peers.smooth, "a")),
+    "mandelbrot": Row("mandelbrot, 1024², 256 steps", "Numba", 5, filling(partial(peers.mandelbrot, 256))),
+    "nbody": Row("n-body, 4096, all pairs", "Numba", 3, filling(peers.pull, "position", "mass")),
     "black_scholes": Row("Black-Scholes, 2^22 f32", "Numba", 1.4, black_scholes),
+    "stencil_3d": Row("7-point stencil, 255³ f32", "Numba", 0.75, filling(peers.smooth_3d, "a")),
+    "particles": Row("2^21 structs of 28 bytes", "Numba", 0.75, particles),
+    "unaligned": Row("unaligned slices, 2^23 + 3 f64", "Numba", 0.75, unaligned),
+    "gather": Row("gather, 2^23 from 2^16 f32", "Numba", 0.75, filling(peers.look_up, "table", "index")),
+    "collatz": Row("Collatz steps, 2^18 i64", "Numba", 0.75, filling(peers.collatz)),
+    "row_sums": Row("sums of rows, 2^16 × 250 f32", "Numba", 0.75, filling(peers.row_sums, "a")),
+    "short_axis": Row("a short last axis, 2^22 × 3 f32", "Numba", 0.75, filling(peers.tint, "gain", "a")),
     "sum": Row("`sum`, 2^24 f32", "Numba", 5, total),
     "bincount": Row(
         "`bincount`, 2^24 u8",

@@ -91,6 +91,62 @@ def bincount(x: Array, threads: int) -> Any:
 
 
 @parallel
+def smooth_3d(a: Array, b: Array) -> None:
+    d, h, w = a.shape
+    for i in prange(1, d - 1):
+        for j in range(1, h - 1):
+            for k in range(1, w - 1):
+                around = a[i - 1, j, k] + a[i + 1, j, k] + a[i, j - 1, k] + a[i, j + 1, k] + a[i, j, k - 1]
+                b[i, j, k] = f32(0.4) * a[i, j, k] + f32(0.1) * (around + a[i, j, k + 1])
+
+
+@parallel
+def advance(dt: np.float32, old: Array, new: Array) -> None:
+    for i in prange(len(old)):
+        vx, vy, vz, mass = old[i, 3], old[i, 4], old[i, 5] - dt * old[i, 6], old[i, 6]
+        new[i, 0], new[i, 1], new[i, 2] = old[i, 0] + dt * vx, old[i, 1] + dt * vy, old[i, 2] + dt * vz
+        new[i, 3], new[i, 4], new[i, 5], new[i, 6] = vx, vy, vz, mass
+
+
+@parallel
+def blend(x: Array, y: Array, z: Array) -> None:
+    for i in prange(len(z)):
+        z[i] = 0.25 * x[i] + 0.75 * y[i]
+
+
+@parallel
+def look_up(table: Array, index: Array, found: Array) -> None:
+    for i in prange(len(index)):
+        found[i] = table[index[i]]
+
+
+@parallel
+def collatz(steps: Array) -> None:
+    for i in prange(len(steps)):
+        value, count = np.int64(i + 1), 0
+        while value != 1:
+            value = value // 2 if value % 2 == 0 else 3 * value + 1
+            count += 1
+        steps[i] = count
+
+
+@parallel
+def row_sums(a: Array, totals: Array) -> None:
+    for i in prange(len(a)):
+        result = f32(0)
+        for j in range(a.shape[1]):
+            result += a[i, j]
+        totals[i] = result
+
+
+@parallel
+def tint(gain: Array, a: Array, b: Array) -> None:
+    for i in prange(len(a)):
+        for j in range(len(gain)):
+            b[i, j] = gain[j] * a[i, j]
+
+
+@parallel
 def bump(y: Array) -> None:
     for i in prange(len(y)):
         y[i] += f32(1)

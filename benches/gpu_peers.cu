@@ -76,3 +76,50 @@ KERNEL sparse_product(const int* __restrict__ starts, const int* __restrict__ co
   for (int k = starts[i], end = starts[i + 1]; k < end; k++) total += values[k] * x[columns[k]];
   y[i] = total;
 }
+
+KERNEL smooth_3d(In a, Out b, int d, int h, int w) {
+  int i = blockIdx.z + 1, j = Y + 1, k = X + 1, at = (i * h + j) * w + k;
+  if (i >= d - 1 || j >= h - 1 || k >= w - 1) return;
+  b[at] = 0.4f * a[at] + 0.1f * (a[at - h * w] + a[at + h * w] + a[at - w] + a[at + w] + a[at - 1] + a[at + 1]);
+}
+
+struct Particle { float position[3], velocity[3], mass; };
+
+KERNEL advance(float dt, const Particle* __restrict__ old, Particle* __restrict__ next, int n) {
+  int i = X;
+  if (i >= n) return;
+  Particle p = old[i];
+  p.velocity[2] -= dt * p.mass;
+  for (int axis = 0; axis < 3; axis++) p.position[axis] += dt * p.velocity[axis];
+  next[i] = p;
+}
+
+KERNEL blend(const double* __restrict__ x, const double* __restrict__ y, double* __restrict__ z, int n) {
+  int i = X;
+  if (i < n) z[i] = 0.25 * x[i] + 0.75 * y[i];
+}
+
+KERNEL look_up(In table, const int* __restrict__ index, Out found, int n) {
+  int i = X;
+  if (i < n) found[i] = table[index[i]];
+}
+
+KERNEL collatz(int* steps, int n) {
+  int i = X, count = 0;
+  if (i >= n) return;
+  for (long long value = i + 1; value != 1; count++) value = value % 2 == 0 ? value / 2 : 3 * value + 1;
+  steps[i] = count;
+}
+
+KERNEL row_sums(In a, Out totals, int h, int w) {
+  int i = X;
+  if (i >= h) return;
+  float total = 0;
+  for (int j = 0; j < w; j++) total += a[i * w + j];
+  totals[i] = total;
+}
+
+KERNEL tint(In gain, In a, Out b, int n, int c) {
+  int at = X;
+  if (at < n * c) b[at] = gain[at % c] * a[at];
+}

@@ -31,7 +31,7 @@ def cuda_c(fast_math: bool) -> cp.RawModule:
     return cp.RawModule(code=source, options=("--use_fast_math",) if fast_math else ())
 
 
-def launches(name: str, result: Tensor, space: Shape, *args: Tensor | float) -> Runs:
+def launches(name: str, result: Tensor, space: Shape, *args: Tensor | float, layers: int = 1) -> Runs:
     """A kernel of gpu_peers.cu in each usual block shape, built by default and with fast math."""
 
     def passed(arg: Tensor | float) -> object:
@@ -44,7 +44,7 @@ def launches(name: str, result: Tensor, space: Shape, *args: Tensor | float) -> 
         grid = tuple(-(-extent // threads) for extent, threads in zip(space, block, strict=True))
 
         def run() -> Tensor:
-            kernel(grid, block, values)
+            kernel((*grid, layers), block, values)
             return result
 
         return run
@@ -104,6 +104,41 @@ def black_scholes(data: Data) -> Runs:
 def csr(data: Data) -> Runs:
     y, n = torch.empty_like(data["x"]), len(data["x"])
     return launches("sparse_product", y, (n, 1), data["starts"], data["columns"], data["values"], data["x"], y, n)
+
+
+def stencil_3d(data: Data) -> Runs:
+    b, n = torch.zeros_like(data["a"]), len(data["a"])
+    return launches("smooth_3d", b, (n, n), data["a"], b, n, n, n, layers=n)
+
+
+def particles(data: Data) -> Runs:
+    new, n = torch.empty_like(data["old"]), len(data["old"]) // 7
+    return launches("advance", new, (n, 1), 0.125, data["old"], new, n)
+
+
+def unaligned(data: Data) -> Runs:
+    z, n = torch.zeros_like(data["result"]), len(data["x"]) - 1
+    return launches("blend", z, (n, 1), data["x"][1:], data["y"][2:], z[3:], n)
+
+
+def gather(data: Data) -> Runs:
+    found, n = torch.empty_like(data["result"]), len(data["index"])
+    return launches("look_up", found, (n, 1), data["table"], data["index"], found, n)
+
+
+def collatz(data: Data) -> Runs:
+    steps, n = torch.empty_like(data["result"]), len(data["result"])
+    return launches("collatz", steps, (n, 1), steps, n)
+
+
+def row_sums(data: Data) -> Runs:
+    totals, (h, w) = torch.empty_like(data["result"]), data["a"].shape
+    return launches("row_sums", totals, (h, 1), data["a"], totals, h, w)
+
+
+def short_axis(data: Data) -> Runs:
+    b, (n, c) = torch.empty_like(data["a"]), data["a"].shape
+    return launches("tint", b, (n * c, 1), data["gain"], data["a"], b, n, c)
 
 
 def fused(data: Data) -> Runs:
