@@ -1,14 +1,15 @@
 //! Compiled source, and calls of its kernels and functions.
 
-use super::argument::{Given, Givens};
+use super::argument::{Given, Givens, Kind};
 use super::loans::{Loans, Term};
 use super::output::Taken;
 use super::signature::{Signature, bad_argument};
+use super::value::exactly;
 use super::{Args, Descriptor, Engine, Error, Output, Script, callbacks};
 use crate::check::ModuleId;
 use crate::diagnostic::{Diagnostic, ErrorKind, Result};
-use crate::interp::{Machine, Value};
-use crate::runtime::Session;
+use crate::interp::{self, Machine, Passed, Value};
+use crate::runtime::{self, Holds, Session};
 use crate::types::Type;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
@@ -216,9 +217,48 @@ impl Kernel {
 
     fn launch_given(&self, givens: &mut Givens) -> Result<(), Error> {
         let signature = self.callee.signature(&self.engine, givens)?;
+        match self.launch_directly(&signature, givens, self.engine.0.default_stream.get()) {
+            Some(outcome) => outcome.map_err(|error| self.engine.error(error)),
+            None => self.launch_by_machine(&signature, givens),
+        }
+    }
+
+    /// Does what [`call`] does, for scalars and the engine's own arrays. `None` if nothing has been done.
+    pub(super) fn launch_directly(
+        &self,
+        signature: &Signature,
+        givens: &[Given],
+        stream: Option<&Arc<runtime::Stream>>,
+    ) -> Option<Result<()>> {
+        let (engine, stream) = (&self.engine.0, stream.filter(|_| signature.is_simple)?);
+        callbacks::require_no_listener().ok()?;
+        let mut session = Session::new(&engine.runtime);
+        let mut holds = Holds::default();
+        session.work_on(stream.clone());
+        for given in givens {
+            match &given.0 {
+                Kind::Device(_, array, _) if engine.runtime.owns(array) => holds.add(array),
+                Kind::Plain(..) => {}
+                _ => return None,
+            }
+        }
+        holds.take(callbacks::may_wait()).ok()?;
+        let passed = |at: usize| match (&givens.get(at)?.0, signature.params.get(at)?) {
+            (Kind::Device(_, array, _), _) => Some(Passed::View(array)),
+            (Kind::Plain(Type::Scalar(from), Value::Scalar(bits)), Type::Scalar(to)) => {
+                exactly(*from, *to, *bits).ok().map(Passed::Scalar)
+            }
+            _ => None,
+        };
+        let outcome = interp::launch_directly(&mut session, &engine.program, &signature.instance, passed)?;
+        Some(outcome.or_else(|error| session.synchronise().and(Err(error))))
+    }
+
+    #[inline(never)]
+    fn launch_by_machine(&self, signature: &Signature, givens: &mut Givens) -> Result<(), Error> {
         let mut machine = self.engine.machine_on(None)?;
         let mut loans = Loans::new(Term::Call);
-        let called = call(&mut machine, &signature, givens, &mut loans);
+        let called = call(&mut machine, signature, givens, &mut loans);
         let ended =
             if loans.lends_host_data { finish(&mut machine, called, loans, |_, _| ()) } else { called.map(drop) };
         ended.map_err(|error| self.engine.error(error))

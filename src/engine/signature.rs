@@ -16,6 +16,8 @@ pub(super) struct Signature {
     pub given: Vec<Type>,
     /// The types that they become.
     pub params: Vec<Type>,
+    /// Whether each is a scalar, or a view whose elements are those of its parameter.
+    pub is_simple: bool,
 }
 
 pub(super) fn fixed_levels(ty: &Type) -> usize {
@@ -157,7 +159,14 @@ fn fitted(instance: Arc<Instance>, given: &[Type]) -> Result<Signature, Diagnost
         require_param(given, &wanted, param).map_err(|why| bad_argument(&instance, at, &why))?;
         params.push(wanted);
     }
-    Ok(Signature { instance, given: given.to_vec(), params })
+    let is_simple = given.iter().zip(&params).all(|pair| match pair {
+        (Type::Scalar(_), Type::Scalar(_)) => true,
+        (Type::View { element, .. }, Type::View { element: wanted, .. }) => {
+            fixed_levels(element) == fixed_levels(wanted)
+        }
+        _ => false,
+    });
+    Ok(Signature { instance, given: given.to_vec(), params, is_simple })
 }
 
 impl Engine {

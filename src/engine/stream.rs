@@ -201,10 +201,15 @@ impl<'s> Stream<'s, '_> {
         queue.require_own(&kernel.engine, "kernel")?;
         args.give_all(&mut givens)?;
         let signature = kernel.callee.signature(queue.engine, &givens)?;
-        let mut machine = queue.engine.machine_on(Some(queue.stream))?;
-        let called = call(&mut machine, &signature, &mut givens, &mut loans);
-        loans.holds.release();
-        let owed = called.and_then(|_| queue.owe(machine.session()?, loans.debts));
+        let owed = match kernel.launch_directly(&signature, &givens, Some(queue.stream)) {
+            Some(outcome) => outcome,
+            None => {
+                let mut machine = queue.engine.machine_on(Some(queue.stream))?;
+                let called = call(&mut machine, &signature, &mut givens, &mut loans);
+                loans.holds.release();
+                called.and_then(|_| queue.owe(machine.session()?, loans.debts))
+            }
+        };
         queue.noting(owed.map_err(|error| queue.engine.error(error)))?;
         queue.pending(())
     }

@@ -32,6 +32,24 @@ thread_local! {
     static SPARES: Cell<Option<Box<Spares>>> = const { Cell::new(None) };
 }
 
+#[inline]
+fn with_spares<T>(inside: impl FnOnce(&mut Spares) -> T) -> T {
+    let mut spares = SPARES.try_with(Cell::take).ok().flatten().unwrap_or_default();
+    let outcome = inside(&mut spares);
+    let _ = SPARES.try_with(|kept| kept.set(Some(spares)));
+    outcome
+}
+
+#[inline]
+pub(super) fn with_spare_arguments<T>(inside: impl FnOnce(&mut Arguments) -> T) -> T {
+    with_spares(|spares| {
+        let arguments = spares.arguments.get_or_insert_default();
+        let outcome = inside(arguments);
+        arguments.clear();
+        outcome
+    })
+}
+
 impl Value {
     /// A borrow of a new variable that holds this.
     pub fn borrowed(self) -> Value {
@@ -68,16 +86,17 @@ impl<'r> Machine<'r> {
         args: impl Iterator<Item = Value>,
         type_of: &dyn Fn(usize) -> &'t Type,
     ) -> Result<(Value, Option<Type>)> {
-        let mut spares = SPARES.try_with(Cell::take).ok().flatten().unwrap_or_default();
-        self.exchange(&mut spares);
-        self.mark_stack_floor();
-        self.stack.extend(args);
         let (span, mut specialised) = (instance.def.item.name.span, None);
-        let outcome = self.invoke_noting(instance, 0, type_of, span, &mut specialised);
-        self.stack.clear();
-        self.stack.shrink_to(MAX_SPARE_SLOTS);
-        self.exchange(&mut spares);
-        let _ = SPARES.try_with(|kept| kept.set(Some(spares)));
+        let outcome = with_spares(|spares| {
+            self.exchange(spares);
+            self.mark_stack_floor();
+            self.stack.extend(args);
+            let outcome = self.invoke_noting(instance, 0, type_of, span, &mut specialised);
+            self.stack.clear();
+            self.stack.shrink_to(MAX_SPARE_SLOTS);
+            self.exchange(spares);
+            outcome
+        });
         let value = outcome.map_err(|stop| Stop::into_error(stop.at(span)))?;
         Ok((value, specialised.as_ref().unwrap_or(instance).body()?.header.result.clone()))
     }

@@ -4,13 +4,14 @@ use super::calls::{Gathered, fault_of_call, is_writable};
 use super::places::Place;
 use super::value::Closure;
 use super::{Flow, Machine, Value};
-use crate::check::Instance;
 use crate::check::tree::{Body, ExprId, Kind, Operation, Space};
+use crate::check::{Instance, Program};
 use crate::diagnostic::{Diagnostic, Result, Span, with_stack};
 use crate::ir::Kernel;
 use crate::lower::{self, MAX_INPUT_SCALARS, Operand};
-use crate::runtime::{Arguments, Array, Claim, Layout};
+use crate::runtime::{Arguments, Array, Claim, Layout, Session};
 use crate::types::Type;
+use parking_lot::Mutex;
 use std::sync::Arc;
 
 /// How one argument, and all that is inside it, is lent.
@@ -55,6 +56,23 @@ fn sharing_fault(body: &Body, (written, other): (usize, usize)) -> Diagnostic {
         format!("the kernel `{name}` writes to `{written_name}`, which overlaps `{other_name}`")
     };
     Diagnostic::fault(message).help("a writable argument may share no element with another argument or a capture")
+}
+
+/// Launches on the current device. `lower` makes the kernel if this variant is new.
+#[inline]
+pub(super) fn submit(
+    session: &mut Session,
+    program: &Mutex<Program>,
+    arguments: &mut Arguments,
+    span: Span,
+    lower: impl Fn(&[Operand], lower::Context) -> Result<Kernel>,
+) -> Result<()> {
+    let device = session.device()?.clone();
+    let outcome = session.launch(&device, arguments, &mut |arguments| {
+        let specialise = &mut |template: &Arc<Instance>, consts| program.lock().specialised(template, consts);
+        with_stack(|| lower(&arguments.operands(), lower::Context { approximate: !device.is_host(), specialise }))
+    });
+    outcome.map_err(|error| fault_of_call(error, span))
 }
 
 impl Machine<'_> {
@@ -124,7 +142,6 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// Launches on the current device. `lower` makes the kernel if this variant is new.
     pub(super) fn submit(
         &mut self,
         arguments: &mut Arguments,
@@ -132,12 +149,7 @@ impl Machine<'_> {
         lower: impl Fn(&[Operand], lower::Context) -> Result<Kernel>,
     ) -> Result<()> {
         let host = self.host()?;
-        let (device, program) = (host.session.device()?.clone(), host.program);
-        let outcome = host.session.launch(&device, arguments, &mut |arguments| {
-            let specialise = &mut |template: &Arc<Instance>, consts| program.lock().specialised(template, consts);
-            with_stack(|| lower(&arguments.operands(), lower::Context { approximate: !device.is_host(), specialise }))
-        });
-        outcome.map_err(|error| fault_of_call(error, span))
+        submit(&mut host.session, host.program, arguments, span, lower)
     }
 
     pub(super) fn lend(

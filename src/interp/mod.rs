@@ -7,6 +7,7 @@ mod application;
 mod arrays;
 mod calls;
 mod control;
+mod direct;
 mod elementwise;
 mod expressions;
 mod files;
@@ -23,6 +24,7 @@ mod show;
 mod value;
 
 pub use application::{HostFunction, HostFunctions};
+pub use direct::{Passed, launch_directly};
 pub use value::Value;
 
 use crate::check::Program;
