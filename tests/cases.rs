@@ -42,22 +42,11 @@ fn find_cases(folder: &Path, found: &mut Vec<Case>) {
     }
 }
 
-/// Writes each `gk` block of the manual to `folder`, as a case. The library's page has a test of its own.
-fn extract_examples(repository: &Path, folder: &Path) {
-    let pages = repository
-        .join("docs")
-        .read_dir()
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .chain([repository.join("README.md")]);
+/// Writes each `gk` block of the manual to `folder`, as a case.
+fn extract_examples(folder: &Path) {
     fs::create_dir(folder).unwrap();
-    for page in pages
-        .filter(|page| page.extension().is_some_and(|extension| extension == "md") && !page.ends_with("library.md"))
-    {
-        for (number, block) in fs::read_to_string(&page).unwrap().split("```gk\n").enumerate().skip(1) {
-            let name = format!("{}_{number}.gk", page.file_stem().unwrap().display());
-            fs::write(folder.join(name), block.split("```").next().unwrap()).unwrap();
-        }
+    for block in support::manual::blocks().into_iter().filter(|block| block.language == "gk") {
+        fs::write(folder.join(block.name).with_extension("gk"), block.text).unwrap();
     }
 }
 
@@ -137,7 +126,7 @@ fn main() -> std::process::ExitCode {
     find_cases(&root, &mut cases);
     find_cases(&repository.join("examples"), &mut cases);
     let extracted = tempfile::tempdir().unwrap();
-    extract_examples(repository, &extracted.path().join("manual"));
+    extract_examples(&extracted.path().join("manual"));
     find_cases(extracted.path(), &mut cases);
     cases.sort_by(|a, b| a.path.cmp(&b.path));
     let mut trials = Vec::new();

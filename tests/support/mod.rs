@@ -5,6 +5,8 @@
 // Each test program uses only some of this.
 #![allow(dead_code)]
 
+pub mod manual;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -43,7 +45,7 @@ pub fn tries_cuda() -> bool {
 
 pub fn tries_nvrtc() -> bool {
     static FOUND: LazyLock<bool> = LazyLock::new(|| {
-        let done = gk().args(["emit", "benches/workloads/saxpy.gk", "saxpy", "--to", "ptx"]).output().unwrap();
+        let done = gk().args(["emit", "examples/transpose.gk", "flip", "--to", "ptx"]).output().unwrap();
         !String::from_utf8_lossy(&done.stderr).contains("(libnvrtc) was not found")
     });
     is_required("nvrtc") || *FOUND
