@@ -2,6 +2,7 @@
 
 use super::{Graph, Op, Value};
 use crate::types::Scalar;
+use crate::types::arithmetic::binary;
 use smallvec::SmallVec;
 
 const FEW_STEPS: usize = 32;
@@ -35,6 +36,10 @@ impl Prologue {
         for (step, (op, ty, from)) in self.steps.iter().enumerate() {
             results[step] = match op {
                 Op::Input(at) => inputs[*at as usize],
+                Op::Constant(bits) => *bits,
+                Op::Binary(op, a, b) if *ty == Scalar::I64 => {
+                    binary(*op, Scalar::I64, results[a.at()], results[b.at()])
+                }
                 _ => op.evaluate(*ty, *from, |operand| results[operand.at()]),
             };
         }

@@ -11,6 +11,7 @@ crate::cases!(
     padding_and_bools,
     large_copies,
     device_arrays,
+    a_launch_does_what_a_call_does,
     bundles,
     shared_memory,
     const_parameters,
@@ -143,6 +144,42 @@ fn device_arrays(device: &str) -> Outcome {
     fails(saxpy.launch((1f32, &whole.slice(0, ..3)?, &mut whole.slice(0, 2..5)?)), "overlaps `x`");
     drop((engine, saxpy));
     assert_eq!(std::thread::spawn(move || whole.to_vec()).join().unwrap()?.len(), 6);
+    Ok(())
+}
+
+/// `launch` takes a shorter way than `call` for scalars and arrays.
+fn a_launch_does_what_a_call_does(device: &str) -> Outcome {
+    let engine = engine(device);
+    let headers = [
+        "k: i32, a: &[i32; n], b: &mut [i32; n]) for i in 0..n",
+        "const k: u8, a: &[i32; n + 1], b: &mut [i32; n]) for i in k as i64..n",
+        "k: i64, a: &[i32; 2 * n], b: &mut [i32; n]) for i in 0..=n - 1 step k",
+        "k: i64, const a: &[i32; n], b: &mut [i32]) for i in 0..n / k",
+        "k: i64, a: &[i32; ..], b: &mut [i32; n]) for i in 0..min(n, len(a) - k)",
+        "k: i64, a: &[i32], b: &mut [i32; n]) for i in 0..a[3] as i64",
+    ];
+    let mut faults = 0;
+    for header in headers {
+        let module = engine.compile(&format!("kernel own({header} {{ b[i] = a[i] + k as i32; }}"))?;
+        let kernel = module.kernel("own")?;
+        for (k, read, written) in [0i64, 2, -1].into_iter().flat_map(|k| {
+            [(0..4, 8..12), (0..5, 8..12), (0..8, 8..12), (0..4, 3..7), (0..0, 8..8)].map(|(a, b)| (k, a, b))
+        }) {
+            let run = |is_call: bool| {
+                let all = engine.array(&(0..12).collect::<Vec<i32>>())?;
+                let (a, mut b) = (all.slice(0, read.clone())?, all.slice(0, written.clone())?);
+                match is_call {
+                    true => module.call("own", (k, &a, &mut b))?,
+                    false => kernel.launch((k, &a, &mut b)).and_then(|()| engine.synchronize())?,
+                }
+                all.to_vec()
+            };
+            let [called, launched] = [true, false].map(|is_call| run(is_call).map_err(|error| error.to_string()));
+            assert_eq!(launched, called, "{header} with {k}, {read:?} and {written:?}");
+            faults += usize::from(called.is_err());
+        }
+    }
+    assert!((20..70).contains(&faults), "{faults} of 90 fail");
     Ok(())
 }
 
