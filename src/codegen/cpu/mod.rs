@@ -12,6 +12,7 @@ mod divergence;
 mod emit;
 mod flow;
 mod order;
+pub mod prefetch;
 mod regions;
 mod shape;
 mod storage;

@@ -1,13 +1,13 @@
 //! Turns a Cranelift function into code that can be called, and frees it again.
 
 use crate::codegen::cpu::abi::Entry;
-use crate::codegen::cpu::{Target, failure};
+use crate::codegen::cpu::{Target, failure, prefetch};
 use crate::diagnostic::Result;
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::Function;
 use cranelift_jit::{JITBuilder, JITModule};
-use cranelift_module::{Module, default_libcall_names};
+use cranelift_module::{Module, ModuleReloc, default_libcall_names};
 use parking_lot::Mutex;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::__m128i;
@@ -50,6 +50,7 @@ pub struct Executable {
     /// Valid while this lives.
     pub entry: Entry,
     pub bytes: usize,
+    pub prefetches: usize,
     /// The stack that it takes, for what does not fit the registers.
     pub frame_bytes: usize,
     _pages: Pages,
@@ -77,14 +78,20 @@ impl Executable {
         let module = pages.0.get_mut().insert(JITModule::new(builder));
         let id = module.declare_anonymous_function(&function.signature).map_err(failure)?;
         let mut context = Context::for_function(function);
-        module.define_function(id, &mut context).map_err(|error| failure(format_args!("{error:?}")))?;
+        context
+            .compile(&*target.isa, &mut ControlPlane::default())
+            .map_err(|error| failure(format_args!("{:?}", error.inner)))?;
+        let buffer = &context.compiled_code().ok_or_else(|| failure("no code was made"))?.buffer;
+        let mut code = buffer.data().to_vec();
+        let prefetches = prefetch::patch(&mut code, buffer.traps())?;
+        let relocations: Vec<_> =
+            buffer.relocs().iter().map(|one| ModuleReloc::from_mach_reloc(one, &context.func, id)).collect();
+        module.define_function_bytes(id, buffer.alignment.into(), &code, &relocations).map_err(failure)?;
         module.finalize_definitions().map_err(failure)?;
-        let bytes = context.compiled_code().map_or(0, |code| code.code_buffer().len());
-        let frame = context.compiled_code().and_then(|code| code.buffer.frame_layout());
-        let frame_bytes = frame.map_or(0, |frame| frame.frame_to_fp_offset as usize);
+        let frame_bytes = buffer.frame_layout().map_or(0, |frame| frame.frame_to_fp_offset as usize);
         // SAFETY: the function was generated with the signature and the calling convention of an `Entry`.
         let entry = unsafe { std::mem::transmute::<*const u8, Entry>(module.get_finalized_function(id)) };
-        Ok(Executable { entry, bytes, frame_bytes, _pages: pages })
+        Ok(Executable { entry, bytes: code.len(), prefetches, frame_bytes, _pages: pages })
     }
 }
 

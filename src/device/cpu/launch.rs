@@ -83,6 +83,7 @@ impl Code for Compiled {
 
     fn describe(&self) -> Vec<(&'static str, String)> {
         let mut findings = self.program.findings.clone();
+        findings.push(("prefetches", self.executable.prefetches.to_string()));
         findings.push(("code", format!("{} bytes", self.executable.bytes)));
         findings
     }

@@ -5,12 +5,13 @@ use super::lanes::Lane;
 use super::masks::Mask;
 use super::simd::{MEMORY, Parts, Piece, vector_type};
 use crate::codegen::cpu::access::{Access, Placement, is_private};
+use crate::codegen::cpu::prefetch::{DISTANCE, LINE, MARK};
 use crate::ir::{Address, MemoryKind, Op, Value, WARP};
 use crate::types::Scalar;
 use crate::types::arithmetic::Binary;
 use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::I8X16;
+use cranelift_codegen::ir::types::{I8X16, I64};
 use smallvec::smallvec;
 
 /// A pointer and an offset.
@@ -51,6 +52,22 @@ impl Emitter<'_> {
     pub(super) fn locate_first(&mut self, at: &Address, ty: Scalar) -> Location {
         let index = self.scalar(at.index);
         self.locate(at, ty, index, Lane::Known(0), self.mask.is_full() || self.shape(at.index).is_uniform())
+    }
+
+    /// Asks for what a later group will need in place of this one's bytes.
+    fn prefetch(&mut self, at: &Address, ty: Scalar, (pointer, offset): Location) {
+        let stride = match self.access(at, ty) {
+            _ if !self.streaming.contains(&std::ptr::from_ref(at)) => return,
+            Access::Contiguous => ty.size() as i64,
+            Access::Strided(stride @ 1..=LINE) => stride,
+            _ => return,
+        };
+        for byte in (0..stride * self.simd.lanes as i64).step_by(LINE as usize) {
+            let ahead = i64::from(offset) + byte + DISTANCE;
+            if self.prefetched.insert((self.simd.current_block(), pointer, ahead.div_euclid(LINE))) {
+                self.simd.ins().uload8(I64, MEMORY.with_trap_code(Some(MARK)), pointer, ahead as i32);
+            }
+        }
     }
 
     /// Runs `write` with a mask that is known to be full or not. It gives the vectors of `result`, if there is one.
@@ -132,6 +149,7 @@ impl Emitter<'_> {
             });
         }
         let (pointer, offset) = self.locate_first(at, ty);
+        self.prefetch(at, ty, (pointer, offset));
         let stride = match access {
             Access::Contiguous => return self.simd.load_run(ty, (pointer, offset)),
             Access::Strided(stride) => stride,
@@ -297,10 +315,12 @@ impl Emitter<'_> {
             _ if !self.mask.is_full() => self.scatter(at, value),
             Access::Contiguous => {
                 let (parts, location) = (self.carried(value), self.locate_first(at, ty));
+                self.prefetch(at, ty, location);
                 self.simd.store_run(ty, &parts, location);
             }
             Access::Strided(stride) => {
                 let (pointer, offset) = self.locate_first(at, ty);
+                self.prefetch(at, ty, (pointer, offset));
                 self.each_lane(&[value], None, true, |emitter, lane, scalar| {
                     let pointer = emitter.step_by_lane(pointer, lane, stride);
                     emitter.simd.store_scalar(ty, scalar[0], (pointer, offset));

@@ -26,7 +26,7 @@ use super::regions::Regions;
 use super::shape::Shape;
 use super::storage::Storage;
 use crate::diagnostic::with_stack;
-use crate::ir::{Graph, Kernel, MemoryId, Op, Stmt, Value, Var, each_statement};
+use crate::ir::{Address, Graph, Kernel, MemoryId, Op, Stmt, Value, Var, each_statement};
 use cranelift_codegen::ir::types::{I8, I32X4, I64, I64X2};
 use cranelift_codegen::ir::{AbiParam, Block, Function, InstBuilder, Signature, StackSlot, Type, UserFuncName};
 use cranelift_codegen::isa::TargetIsa;
@@ -74,6 +74,9 @@ struct Emitter<'a> {
     /// The pointers that each block has computed, from a start, an index and a scale.
     pointers: FxHashMap<(Option<Block>, Piece, Piece, i64), Piece>,
     slots: Vec<StackSlot>,
+    /// The accesses that are worth a prefetch, and the lines from each pointer that each block has asked for.
+    streaming: FxHashSet<*const Address>,
+    prefetched: FxHashSet<(Option<Block>, Piece, i64)>,
 
     mask: Mask,
     mask_type: Type,
@@ -138,6 +141,8 @@ pub fn function(
         invariants: FxHashMap::default(),
         pointers: FxHashMap::default(),
         slots: Vec::new(),
+        streaming: if is_x86 { super::prefetch::streaming(kernel) } else { FxHashSet::default() },
+        prefetched: FxHashSet::default(),
         mask: Mask::Full,
         mask_type: mask_type(kernel, divergence),
         joins: Vec::new(),
