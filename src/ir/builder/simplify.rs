@@ -134,7 +134,7 @@ impl Builder {
         } else if let Op::Unary(Unary::Not, inner) = self.graph.op(test) {
             return Some(self.select(inner, b, a));
         } else if self.graph.ty(a) != Scalar::Bool {
-            return None;
+            return if self.optimising { self.with_exact_quotient(test, a, b) } else { None };
         }
         let (test, other, constant) = match (self.graph.constant(a), self.graph.constant(b)) {
             (_, Some(constant)) => (test, a, constant),
@@ -148,6 +148,28 @@ impl Builder {
             let untrue = self.not(test);
             self.or(untrue, other)
         })
+    }
+
+    /// The bits below a constant power of two.
+    fn mask_below(&self, divisor: Value) -> Option<i64> {
+        let divisor = i64::try_from(self.graph.number(divisor)?).ok()?;
+        (divisor > 1 && divisor.count_ones() == 1).then(|| divisor - 1)
+    }
+
+    /// A choice whose arm divides by a power of two just when that leaves no remainder, and so need not round.
+    fn with_exact_quotient(&mut self, test: Value, a: Value, b: Value) -> Option<Value> {
+        let Op::Compare(order @ (Compare::Eq | Compare::Ne), low_bits, zero) = self.graph.op(test) else { return None };
+        let (Op::Binary(Binary::And, tested, mask), Op::Binary(Binary::Div, whole, divisor)) =
+            (self.graph.op(low_bits), self.graph.op(if order == Compare::Eq { a } else { b }))
+        else {
+            return None;
+        };
+        let wanted = self.mask_below(divisor)?;
+        if tested != whole || self.graph.constant(zero) != Some(0) || self.graph.number(mask) != Some(wanted.into()) {
+            return None;
+        }
+        let exact = self.binary_by(Binary::Shr, whole, wanted.count_ones().into());
+        Some(if order == Compare::Eq { self.select(test, exact, b) } else { self.select(test, a, exact) })
     }
 
     /// The range of `a - b`.
@@ -166,6 +188,14 @@ impl Builder {
         let is_below = |builder: &Builder, b: Value| range.low >= 0 && builder.difference(first, b).high < 0;
         match op {
             Op::Unary(Unary::Abs, a) => (range.low >= 0).then_some(a),
+            Op::Compare(order @ (Compare::Eq | Compare::Ne), a, zero)
+                if let (Op::Binary(Binary::Rem, whole, divisor), Some(0), ..0) =
+                    (self.graph.op(a), self.graph.constant(zero), range.low)
+                    && let Some(mask) = self.mask_below(divisor) =>
+            {
+                let low_bits = self.binary_by(Binary::And, whole, mask);
+                Some(self.compare(order, low_bits, zero))
+            }
             Op::Compare(order, a, b) => self.difference(a, b).decide(order).map(|truth| self.bool(truth)),
             Op::Below(_, b) => is_below(self, b).then(|| self.bool(true)),
             Op::Binary(kind @ (Binary::Min | Binary::Max), a, b) => {
