@@ -1,7 +1,7 @@
 //! Copying a kernel through a [`Builder`], which is how every pass works.
 
 use super::{
-    Address, Builder, Effects, For, Interval, Kernel, Label, Op, Report, Space, Stmt, Value, Var, each_statement,
+    Address, Axis, Builder, Effects, For, Interval, Kernel, Label, Op, Report, Space, Stmt, Value, Var, each_statement,
 };
 use crate::diagnostic::with_stack;
 use crate::types::Scalar;
@@ -137,17 +137,20 @@ pub trait Rewrite<'k>: Sized {
         std::mem::replace(self.builder(), Builder::new(true)).finish(space, from.sites.clone())
     }
 
+    fn axis(&mut self, old: &Axis) -> Axis {
+        let (ty, count, limit) =
+            (self.parts().1.from.graph.ty(old.index), self.value(old.count), self.value(old.limit));
+        let new = self.builder().axis(ty, count, limit);
+        self.parts().1.define(old.index, new.index);
+        new
+    }
+
     /// Copies the memories and the space.
     fn space(&mut self) -> Space {
         let from = self.parts().1.from;
         self.builder().memories.clone_from(&from.memories);
         let mut space = Space::default();
-        for axis in &from.space.axes {
-            let (count, limit) = (self.value(axis.count), self.value(axis.limit));
-            let new = self.builder().axis(from.graph.ty(axis.index), count, limit);
-            self.parts().1.define(axis.index, new.index);
-            space.axes.push(new);
-        }
+        space.axes.extend(from.space.axes.iter().map(|axis| self.axis(axis)));
         space.threads = from.space.threads.map(|(thread, count)| {
             let new = self.builder().bound(from.graph.ty(thread), Interval::new(0, count as i128 - 1));
             self.parts().1.define(thread, new);

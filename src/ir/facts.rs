@@ -1,7 +1,7 @@
 //! The few facts about a launch's arguments that a variant is compiled for.
 
-use super::passes::InputRule;
-use super::{Interval, Kernel, Memory, MemoryKind, Op, SMALL, Stmt, Value, ViewInputs, each_statement};
+use super::passes::{InputRule, SHORT_ROW};
+use super::{Axis, Interval, Kernel, Memory, MemoryKind, Op, SMALL, Stmt, Value, ViewInputs, each_statement};
 use crate::types::arithmetic::Binary;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -16,6 +16,9 @@ const IS_SMALL: u8 = 4;
 /// Rows of a constant size follow each other without a gap.
 const PACKED_ROWS: u8 = 8;
 
+/// A launch of fewer points does not earn a variant for the count of its last axis.
+const MANY_POINTS: u64 = 1 << 16;
+
 /// What [`Facts`] asks about.
 #[derive(Clone, Default)]
 pub struct Watched {
@@ -23,9 +26,32 @@ pub struct Watched {
     views: Vec<usize>,
     /// The other inputs that indices depend on, each with the range that it is hoped to be in.
     inputs: Vec<(usize, Interval)>,
+    /// The inputs that count the axes of a flat kernel, if it has several.
+    counts: Vec<usize>,
+    /// The count of its last axis, if that is a constant.
+    row: Option<u64>,
 }
 
-/// Flags for each view, then for each watched input.
+impl Watched {
+    /// The count of the last axis if it is worth compiling in, and else 0.
+    #[inline]
+    fn short_row(&self, inputs: &[u64]) -> u8 {
+        let [.., rows, columns] = self.counts[..] else { return 0 };
+        let points = || self.counts.iter().fold(1u64, |points, count| points.saturating_mul(inputs[*count]));
+        let is_worth_it = SHORT_ROW.contains(&inputs[columns])
+            && inputs[rows].saturating_mul(inputs[columns]) <= SMALL as u64
+            && (self.row.is_some() || points() >= MANY_POINTS);
+        if is_worth_it { inputs[columns] as u8 } else { 0 }
+    }
+}
+
+/// The bytes of a row of a view, if the type or else the `short_row` of the space suggests them.
+#[inline]
+fn row_size(memory: &Memory, short_row: u8) -> Option<u64> {
+    memory.row_size.or((short_row > 0).then_some(u64::from(short_row) * memory.element_size as u64))
+}
+
+/// The [short row](Watched::short_row), then flags for each view, then for each watched input.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Facts(SmallVec<[u8; 24]>);
 
@@ -40,12 +66,13 @@ fn views(raw: &Kernel) -> impl Iterator<Item = (usize, &Memory, usize, ViewInput
 impl Facts {
     #[inline]
     pub fn of(raw: &Kernel, inputs: &[u64], buffers: &[u64]) -> Facts {
-        let mut flags = SmallVec::new();
+        let (mut flags, short_row) = (SmallVec::new(), raw.watched.short_row(inputs));
+        flags.push(short_row);
         for (_, memory, buffer, ViewInputs { first, rank }) in views(raw) {
             let (extents, strides) = inputs[first..first + 2 * rank].split_at(rank);
             let limit = SMALL as u64 * memory.element_align as u64;
             let (mut starts, mut span, mut small) = (buffers[buffer], memory.element_size as u64, true);
-            let packed = rank > 1 && memory.row_size == Some(strides[rank - 2]);
+            let packed = rank > 1 && row_size(memory, short_row) == Some(strides[rank - 2]);
             for (axis, (extent, stride)) in extents.iter().zip(strides).enumerate() {
                 starts |= if axis + 1 + usize::from(packed) < rank && *extent > 1 { *stride } else { 0 };
                 span = span.saturating_add(extent.saturating_sub(1).saturating_mul(*stride));
@@ -59,28 +86,24 @@ impl Facts {
                     + u8::from(small && span <= limit) * IS_SMALL,
             );
         }
-        flags.extend(
-            raw.watched
-                .inputs
-                .iter()
-                .map(|(input, range)| u8::from(Interval::exactly((inputs[*input] as i64).into()).within(*range))),
-        );
+        for (input, range) in &raw.watched.inputs {
+            flags.push(u8::from(Interval::exactly((inputs[*input] as i64).into()).within(*range)));
+        }
         Facts(flags)
     }
 
     /// Those of contiguous, aligned views and small numbers.
     pub fn typical(raw: &Kernel) -> Facts {
-        Facts(
-            views(raw)
-                .map(|_| UNIT_STRIDE | ALIGNED | IS_SMALL | PACKED_ROWS)
-                .chain(raw.watched.inputs.iter().map(|_| 1))
-                .collect(),
-        )
+        let short_row = raw.watched.row.filter(|count| SHORT_ROW.contains(count)).unwrap_or(0) as u8;
+        let packed = |memory: &Memory| u8::from(memory.row_size.is_some()) * PACKED_ROWS;
+        let views = views(raw).map(|(_, memory, ..)| UNIT_STRIDE | ALIGNED | IS_SMALL | packed(memory));
+        Facts([short_row].into_iter().chain(views).chain(raw.watched.inputs.iter().map(|_| 1)).collect())
     }
 
     /// Notes in a raw kernel what these say of its memories, and gives what they say of its inputs.
     pub(super) fn apply(&self, raw: &mut Kernel) -> FxHashMap<usize, InputRule> {
         let (mut rules, mut flags, mut memories) = (FxHashMap::default(), self.0.iter(), raw.memories.clone());
+        let short_row = flags.next().copied().unwrap_or(0);
         for ((at, memory, _, ViewInputs { first, rank }), flags) in views(raw).zip(&mut flags) {
             let (align, small) =
                 (if flags & ALIGNED != 0 { WIDE as usize } else { memory.element_align }, flags & IS_SMALL != 0);
@@ -92,7 +115,7 @@ impl Facts {
                     true if flags & UNIT_STRIDE != 0 => InputRule::Is(memory.element_size as u64),
                     false
                         if let (Some(bytes), true) =
-                            (memory.row_size, axis + 2 == rank && flags & PACKED_ROWS != 0) =>
+                            (row_size(memory, short_row), axis + 2 == rank && flags & PACKED_ROWS != 0) =>
                     {
                         InputRule::Is(bytes)
                     }
@@ -106,6 +129,10 @@ impl Facts {
         }
         for ((input, range), _) in raw.watched.inputs.iter().zip(flags).filter(|(_, holds)| **holds != 0) {
             rules.insert(*input, InputRule::Within(1, *range));
+        }
+        if let ([.., rows, columns], 1..) = (&raw.watched.counts[..], short_row) {
+            rules.insert(*rows, InputRule::Within(1, Interval::new(1, SMALL / i128::from(short_row))));
+            rules.insert(*columns, InputRule::Is(short_row.into()));
         }
         raw.memories = memories;
         rules
@@ -139,6 +166,12 @@ fn inputs_behind(
 pub fn watch_inputs(raw: &mut Kernel) {
     let is_view = |at: &usize| matches!(raw.memories[*at].kind, MemoryKind::Global { view: Some(_), .. });
     raw.watched.views = (0..raw.memories.len()).filter(is_view).collect();
+    if let ([_, .., last], None) = (&raw.space.axes[..], raw.space.threads) {
+        let input =
+            |axis: &Axis| if let Op::Input(input) = raw.graph.op(axis.count) { Some(input as usize) } else { None };
+        raw.watched.counts = raw.space.axes.iter().map(input).collect::<Option<_>>().unwrap_or_default();
+        raw.watched.row = raw.graph.constant(last.limit);
+    }
     let mut roots: Vec<Value> = raw.space.axes.iter().flat_map(|axis| [axis.count, axis.limit]).collect();
     let (mut steps, mut sets, mut gets) = (Vec::new(), vec![Vec::new(); raw.variables.len()], FxHashMap::default());
     each_statement(&raw.body, &mut |statement| match statement {

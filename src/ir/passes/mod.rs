@@ -2,6 +2,7 @@
 
 mod halves;
 mod jumps;
+mod merge_axes;
 mod narrow;
 mod preconditions;
 mod promote;
@@ -9,6 +10,7 @@ mod simplify;
 mod unchecked;
 mod version;
 
+pub use merge_axes::{SHORT_ROW, merge_axes};
 pub use narrow::legalise;
 pub use preconditions::{FIRST_FLAG, find_preconditions};
 pub use promote::promote_locals;

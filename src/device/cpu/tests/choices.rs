@@ -56,6 +56,18 @@ fn short_rows_are_strided_and_clamped_indices_mostly_contiguous() {
 }
 
 #[test]
+fn a_large_launch_over_short_rows_runs_as_one_axis() {
+    let raw =
+        lowered(&format!("kernel k({MATRICES}) for i in 0..h, j in 0..w {{ b[i, j] = sqrt(a[i, j]); }}")).unwrap();
+    let axes = |h: u64, w: u64| {
+        let inputs = [[h, w, 4 * w, 4].repeat(2), vec![0, 1, h, 0, 1, w]].concat();
+        let plan = Plan::new(&raw, &Facts::of(&raw, &inputs, &[0, 0])).unwrap();
+        plan.optimised(plan.holding(&inputs)).space.axes.len()
+    };
+    assert_eq!([axes(100_000, 3), axes(100, 3), axes(100_000, 16), axes(1 << 29, 3)], [1, 2, 2, 2]);
+}
+
+#[test]
 fn ragged_gathers_run_in_one_lane() {
     let rest = "for i in 0..n { let mut s = 0f32; for k in rows[i]..rows[i + 1] { s += x[columns[k]]; } y[i] = s; }";
     assert_finds(&format!("rows: &[i32; n + 1], columns: &[i32], {VECTORS}"), rest, &[("lanes", "1")]);
@@ -112,6 +124,16 @@ mod listings {
             count("x: &[i32; n], total: &mut i32", "for i in 0..n { atomic_add(&mut total, x[i]); }", "lock "),
             2
         );
+    }
+
+    #[test]
+    fn each_stream_is_prefetched_once_a_line_and_a_column_is_not() {
+        assert_finds(VECTORS, "for i in 0..n { y[i] += 2.0 * x[i]; }", &[("prefetches", "2")]);
+        let columns = "for j in 0..w { for i in 0..h { b[i, j] = a[i, j]; } }";
+        assert_finds(MATRICES, columns, &[("prefetches", "0")]);
+        let rows =
+            "blocks i in 0..h threads t in 0..16 { for j in 0..w / 16 { b[i, 16 * j + t] = a[i, 16 * j + t]; } }";
+        assert_finds(MATRICES, rows, &[("prefetches", "2")]);
     }
 
     #[test]
