@@ -48,6 +48,31 @@ template <class T, class W, class F> GK T gk_update(char* at, F change) {
     seen = found;
   }
 }
+// part: run
+// Stores the words of a run that have a bit in STORED. If a whole warp's runs follow each other, its threads swap
+// words, so that each instruction covers one cache line.
+template <int WORDS, int ALIGN> struct __align__(ALIGN) Run { u32 word[WORDS]; };
+template <int WORDS, int ALIGN, u32 STORED, class S> GK void gk_store_run(char* at, Run<WORDS, ALIGN> run, S* stages) {
+  const u32 thread = threadIdx.y * blockDim.x + threadIdx.x, lane = thread % 32;
+  const bool is_whole = STORED == ~0u >> (32 - WORDS);
+  u32* first = (u32*)at - lane * WORDS;
+  if (__activemask() == ~0u && __all_sync(~0u, (u64)first == __shfl_sync(~0u, (u64)first, 0))) {
+    u32* stage = stages[thread / 32];
+    ((Run<WORDS, ALIGN>*)stage)[lane] = run;
+    __syncwarp();
+#pragma unroll
+    for (u32 k = 0; k < WORDS; k++) {
+      const u32 word = 32 * k + lane;
+      if (is_whole || STORED >> word % WORDS & 1) first[word] = stage[word];
+    }
+    __syncwarp();
+  } else if (is_whole) {
+    *(Run<WORDS, ALIGN>*)at = run;
+  } else {
+#pragma unroll
+    for (u32 k = 0; k < WORDS; k++) if (STORED >> k & 1) ((u32*)at)[k] = run.word[k];
+  }
+}
 // part: report
 struct Reports { u64 faulted; volatile u32* news; u64* log; u64 log_size, log_used, log_at_fault, fault[1]; };
 template <class... A> GK void gk_entry(Reports* g, u64* entry, u32 tag, u32 site, A... args) {

@@ -1,12 +1,10 @@
 //! Chooses which points of a flat kernel each thread runs.
 
-use super::wide::WIDEST;
+use super::wide::{LONGEST_RUN, WIDEST};
 use crate::ir::{Address, Form, Kernel, MemoryKind, Stmt, Value, each_statement};
 
 /// The most statements that a thread's copies of the body may have between them.
 const MAX_TILED_SIZE: usize = 6000;
-/// A greater distance between the accesses of neighbouring points does not count as contiguous.
-const MAX_CONTIGUOUS_BYTES: i64 = 64;
 const ROWS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,9 +46,7 @@ fn global_accesses(kernel: &Kernel) -> Vec<Access> {
 impl Access {
     /// The distance to the next point's access along an axis, if it is short.
     fn stride(&self, index: Value) -> Option<usize> {
-        Some(self.bytes.factor(index))
-            .filter(|stride| (1..=MAX_CONTIGUOUS_BYTES).contains(stride))
-            .map(|stride| stride as usize)
+        Some(self.bytes.factor(index)).filter(|stride| (1..=LONGEST_RUN).contains(stride)).map(|stride| stride as usize)
     }
 
     /// Whether a run along an axis starts at a known place in a wide access.
@@ -113,6 +109,7 @@ impl Tiling {
         while points * rows > 1 && size * points * rows > MAX_TILED_SIZE {
             *(if rows > 1 { &mut rows } else { &mut points }) /= 2;
         }
+        let adjacent = adjacent || points == 1;
         let first = leader.at.offset as i128 + leader.bytes.constant;
         let shift = if adjacent { first.div_euclid(stride as i128).rem_euclid(points as i128) as usize } else { 0 };
         let block_width = match (transposed, shared) {

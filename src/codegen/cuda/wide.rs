@@ -1,5 +1,7 @@
 //! Finds the loads, and the stores, in one list that can be a single aligned access of 4, 8 or 16 bytes.
 //!
+//! A thread that stores most of a longer *run* hands it to its warp, whose stores then cover whole cache lines.
+//!
 //! A wide load is made at the first of its loads, and a wide store at the last of its stores. A wide load of global
 //! memory may take bytes that no one asked for: they lie in the same aligned window, and so in the same allocation.
 
@@ -8,6 +10,8 @@ use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 pub const WIDEST: usize = 16;
+/// A block holds one for each thread in shared memory.
+pub const LONGEST_RUN: i64 = 128;
 
 #[derive(Clone)]
 struct Member {
@@ -28,7 +32,10 @@ struct Group {
 
 pub struct Window {
     pub at: Address,
+    /// Over [`WIDEST`] for a run.
     pub size: usize,
+    /// What the address is known to be a multiple of.
+    pub align: usize,
     /// Each value, and its byte in the window.
     pub parts: Vec<(Value, usize)>,
     /// The place in the list where the access is made.
@@ -44,6 +51,23 @@ pub struct Windows {
 
 fn overlap(a: &Range<i64>, b: &Range<i64>) -> bool {
     a.start < b.end && b.start < a.end
+}
+
+/// The bytes from one thread's stores to the next thread's, if they are whole words that cover most of that.
+fn run_length(kernel: &Kernel, group: &Group) -> Option<usize> {
+    let (Group { base, members, .. }, x) = (group, kernel.space.axes.last()?.index);
+    let length = kernel.graph.form(base.index).factor(x).checked_mul(base.scale)?;
+    let covered: i64 = members.iter().map(|member| member.bytes.end - member.bytes.start).sum();
+    let span = members.last()?.bytes.end - members.first()?.bytes.start;
+    let is_words = |piece: &[Member]| piece[0].bytes.start % 4 == 0 && piece[piece.len() - 1].bytes.end % 4 == 0;
+    let is_run = group.is_store
+        && kernel.space.threads.is_none()
+        && matches!(kernel.memory(base.memory).kind, MemoryKind::Global { .. })
+        && (span..=LONGEST_RUN).contains(&length)
+        && covered > (length / 2).max(WIDEST as i64)
+        && members.chunk_by(|a, b| a.bytes.end == b.bytes.start).all(is_words)
+        && !kernel.contains(|statement| matches!(statement, Stmt::Fence | Stmt::Atomic { .. }));
+    is_run.then_some(length as usize)
 }
 
 impl Windows {
@@ -89,7 +113,7 @@ impl Windows {
         windows
     }
 
-    fn add(&mut self, kernel: &Kernel, group: Group) {
+    fn add(&mut self, kernel: &Kernel, mut group: Group) {
         let memory = kernel.memory(group.base.memory);
         let step = if kernel.graph.constant(group.base.index) == Some(0) {
             WIDEST
@@ -97,9 +121,15 @@ impl Windows {
             1 << group.base.scale.trailing_zeros().min(8)
         };
         let may_take_more = !group.is_store && matches!(memory.kind, MemoryKind::Global { .. });
-        let mut left = group.members;
-        left.sort_by_key(|member| member.bytes.start);
-        for size in [WIDEST, 8, 4].into_iter().filter(|size| *size <= step.min(memory.align)) {
+        group.members.sort_by_key(|member| member.bytes.start);
+        let align = step.min(memory.align).min(WIDEST);
+        if let Some(size) = run_length(kernel, &group).filter(|_| align >= 4) {
+            let start = group.members[0].bytes.start;
+            let align = 1 << (align | size | start as usize).trailing_zeros();
+            return self.push(&group, &group.members, start, [size, align]);
+        }
+        let mut left = std::mem::take(&mut group.members);
+        for size in [WIDEST, 8, 4].into_iter().filter(|size| *size <= align) {
             let window_of = |member: &Member| member.bytes.start.div_euclid(size as i64) * size as i64;
             for members in std::mem::take(&mut left).chunk_by(|a, b| window_of(a) == window_of(b)) {
                 let covered: usize =
@@ -109,15 +139,20 @@ impl Windows {
                     left.extend_from_slice(members);
                     continue;
                 }
-                let (start, places) = (window_of(&members[0]), members.iter().map(|member| member.at));
-                self.of.extend(places.clone().map(|at| (at, self.all.len())));
-                self.all.push(Window {
-                    at: Address { offset: start, ..group.base },
-                    size,
-                    parts: members.iter().map(|member| (member.value, (member.bytes.start - start) as usize)).collect(),
-                    made_at: if group.is_store { places.max() } else { places.min() }.unwrap_or(0),
-                });
+                self.push(&group, members, window_of(&members[0]), [size, size]);
             }
         }
+    }
+
+    fn push(&mut self, group: &Group, members: &[Member], start: i64, [size, align]: [usize; 2]) {
+        let places = members.iter().map(|member| member.at);
+        self.of.extend(places.clone().map(|at| (at, self.all.len())));
+        self.all.push(Window {
+            at: Address { offset: start, ..group.base },
+            size,
+            align,
+            parts: members.iter().map(|member| (member.value, (member.bytes.start - start) as usize)).collect(),
+            made_at: if group.is_store { places.max() } else { places.min() }.unwrap_or(0),
+        });
     }
 }

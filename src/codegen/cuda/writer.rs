@@ -33,6 +33,8 @@ struct Writer<'k> {
     loops: Vec<Option<Value>>,
     windows: usize,
     widest: usize,
+    /// The words of the longest run that a thread stores through its warp.
+    run_words: usize,
 }
 
 macro_rules! line {
@@ -61,6 +63,7 @@ fn prelude_for(code: &str) -> String {
             Some("approximate") => {
                 &["gk_ex2", "gk_lg2", "gk_sin(", "gk_cos(", "gk_rsqrt(", "gk_sqrt(", "gk_rcp", "gk_tanh("]
             }
+            Some("run") => &["gk_store_run"],
             Some("update") => &["gk_update"],
             Some("report") => &["Reports"],
             _ => return true,
@@ -76,7 +79,8 @@ pub fn write(kernel: &Legal, entry: &str) -> Written {
     let reports = may_fault || has_unbounded_loop || kernel.contains(|statement| matches!(statement, Stmt::Print(_)));
     let shared = kernel.shared_layout();
     let dynamic_shared = !shared.sized.is_empty() || shared.fixed_bytes > MAX_STATIC_SHARED;
-    let mut writer = Writer { kernel, text: String::new(), depth: 0, may_fault, loops: vec![], windows: 0, widest: 0 };
+    let mut writer =
+        Writer { kernel, text: String::new(), depth: 0, may_fault, loops: vec![], windows: 0, widest: 0, run_words: 0 };
     writer.constants();
     writer.signature(entry, dynamic_shared, reports);
     writer.indices();
@@ -91,6 +95,10 @@ pub fn write(kernel: &Legal, entry: &str) -> Written {
     writer.line("u32 rounds = 0;");
     writer.list(&kernel.body);
     writer.line("}");
+    if writer.run_words > 0 {
+        let (warps, words) = (FLAT_BLOCK as usize / WARP, WARP * writer.run_words);
+        writer.text.insert_str(0, &format!("__shared__ __align__(16) u32 stages[{warps}][{words}];\n"));
+    }
     Written { source: prelude_for(&writer.text) + &writer.text, dynamic_shared, reports, widest: writer.widest }
 }
 
@@ -251,11 +259,11 @@ impl Writer<'_> {
     /// One of the loads or stores of a wide access.
     fn wide(&mut self, statement: &Stmt, window: &Window, number: usize, at: usize) {
         let (graph, address) = (&self.kernel.graph, self.address(&window.at));
-        let ty = ["u32", "uint2", "uint4"][window.size / 8];
+        let ty = ["u32", "uint2", "uint4"][window.align / 8];
         let word = |byte: usize| {
             format!("w{number}{}", if window.size == 4 { "" } else { [".x", ".y", ".z", ".w"][byte / 4] })
         };
-        self.widest = self.widest.max(window.size);
+        self.widest = self.widest.max(window.align);
         if let Stmt::Load(value, own) = statement {
             if at == window.made_at {
                 line!(self, "const {ty} w{number} = *(const {ty}*)({address});");
@@ -276,7 +284,18 @@ impl Writer<'_> {
                     words[byte / 4 + 1].push(format!("(u32)({bits} >> 32)"));
                 }
             }
-            let words = words.iter().map(|parts| parts.join(" | ")).collect::<Vec<_>>().join(", ");
+            let (count, stored) =
+                (words.len(), words.iter().rev().fold(0u32, |all, own| all << 1 | u32::from(!own.is_empty())));
+            let word = |parts: &Vec<String>| if parts.is_empty() { "0".into() } else { parts.join(" | ") };
+            let words = words.iter().map(word).collect::<Vec<_>>().join(", ");
+            if window.size > WIDEST {
+                self.run_words = self.run_words.max(count);
+                return line!(
+                    self,
+                    "gk_store_run<{count}, {}, {stored:#x}u>({address}, {{{words}}}, stages);",
+                    window.align
+                );
+            }
             line!(
                 self,
                 "*({ty}*)({address}) = {}({words});",
