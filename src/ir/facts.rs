@@ -1,7 +1,7 @@
 //! The few facts about a launch's arguments that a variant is compiled for.
 
 use super::passes::{InputRule, SHORT_ROW};
-use super::{Axis, Interval, Kernel, Memory, MemoryKind, Op, SMALL, Stmt, Value, ViewInputs, each_statement};
+use super::{Axis, For, Interval, Kernel, Memory, MemoryKind, Op, SMALL, Stmt, Value, ViewInputs, each_statement};
 use crate::types::arithmetic::Binary;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -19,6 +19,11 @@ const PACKED_ROWS: u8 = 8;
 /// A launch of fewer points does not earn a variant for the count of its last axis.
 const MANY_POINTS: u64 = 1 << 16;
 
+/// With its last two axes this long, a launch has points to spare, and a GPU's thread can run loops for several.
+pub const LONG_AXIS: i128 = 1024;
+/// A loop of a constant length up to this is mostly unrolled.
+const SHORT_LOOP: i128 = 64;
+
 /// What [`Facts`] asks about.
 #[derive(Clone, Default)]
 pub struct Watched {
@@ -30,6 +35,7 @@ pub struct Watched {
     counts: Vec<usize>,
     /// The count of its last axis, if that is a constant.
     row: Option<u64>,
+    has_long_loop: bool,
 }
 
 impl Watched {
@@ -43,6 +49,12 @@ impl Watched {
             && (self.row.is_some() || points() >= MANY_POINTS);
         if is_worth_it { inputs[columns] as u8 } else { 0 }
     }
+
+    /// The counts of the last two axes, if it matters whether they are [long](LONG_AXIS).
+    #[inline]
+    fn plane(&self) -> Option<&[usize; 2]> {
+        self.counts.last_chunk().filter(|_| self.has_long_loop)
+    }
 }
 
 /// The bytes of a row of a view, if the type or else the `short_row` of the space suggests them.
@@ -51,7 +63,7 @@ fn row_size(memory: &Memory, short_row: u8) -> Option<u64> {
     memory.row_size.or((short_row > 0).then_some(u64::from(short_row) * memory.element_size as u64))
 }
 
-/// The [short row](Watched::short_row), then flags for each view, then for each watched input.
+/// The [short row](Watched::short_row), then flags for each view, each watched input and the [plane](Watched::plane).
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Facts(SmallVec<[u8; 24]>);
 
@@ -89,6 +101,9 @@ impl Facts {
         for (input, range) in &raw.watched.inputs {
             flags.push(u8::from(Interval::exactly((inputs[*input] as i64).into()).within(*range)));
         }
+        if let Some(plane) = raw.watched.plane() {
+            flags.push(u8::from(plane.iter().all(|count| (LONG_AXIS..=SMALL).contains(&inputs[*count].into()))));
+        }
         Facts(flags)
     }
 
@@ -97,7 +112,9 @@ impl Facts {
         let short_row = raw.watched.row.filter(|count| SHORT_ROW.contains(count)).unwrap_or(0) as u8;
         let packed = |memory: &Memory| u8::from(memory.row_size.is_some()) * PACKED_ROWS;
         let views = views(raw).map(|(_, memory, ..)| UNIT_STRIDE | ALIGNED | IS_SMALL | packed(memory));
-        Facts([short_row].into_iter().chain(views).chain(raw.watched.inputs.iter().map(|_| 1)).collect())
+        let is_long =
+            raw.watched.plane().map(|_| u8::from(raw.watched.row.is_none_or(|count| LONG_AXIS <= count.into())));
+        Facts([short_row].into_iter().chain(views).chain(raw.watched.inputs.iter().map(|_| 1)).chain(is_long).collect())
     }
 
     /// Notes in a raw kernel what these say of its memories, and gives what they say of its inputs.
@@ -127,8 +144,11 @@ impl Facts {
                 rules.insert(first + rank + axis, stride);
             }
         }
-        for ((input, range), _) in raw.watched.inputs.iter().zip(flags).filter(|(_, holds)| **holds != 0) {
+        for ((input, range), _) in raw.watched.inputs.iter().zip(&mut flags).filter(|(_, holds)| **holds != 0) {
             rules.insert(*input, InputRule::Within(1, *range));
+        }
+        if let (Some(plane), Some(1)) = (raw.watched.plane(), flags.next()) {
+            rules.extend(plane.map(|count| (count, InputRule::Within(1, Interval::new(LONG_AXIS, SMALL)))));
         }
         if let ([.., rows, columns], 1..) = (&raw.watched.counts[..], short_row) {
             rules.insert(*rows, InputRule::Within(1, Interval::new(1, SMALL / i128::from(short_row))));
@@ -170,6 +190,10 @@ pub fn watch_inputs(raw: &mut Kernel) {
         let input =
             |axis: &Axis| if let Op::Input(input) = raw.graph.op(axis.count) { Some(input as usize) } else { None };
         raw.watched.counts = raw.space.axes.iter().map(input).collect::<Option<_>>().unwrap_or_default();
+        let is_long =
+            |counted: &For| raw.graph.range(counted.end).high - raw.graph.range(counted.start).low > SHORT_LOOP;
+        raw.watched.has_long_loop =
+            raw.contains(|statement| matches!(statement, Stmt::For(counted) if is_long(counted)));
         raw.watched.row = raw.graph.constant(last.limit);
     }
     let mut roots: Vec<Value> = raw.space.axes.iter().flat_map(|axis| [axis.count, axis.limit]).collect();

@@ -40,7 +40,7 @@ mod verify;
 
 pub use builder::{Builder, Effects};
 pub use copy::{Renaming, Rewrite, copy_statement, copy_value};
-pub use facts::{Facts, watch_inputs};
+pub use facts::{Facts, LONG_AXIS, watch_inputs};
 pub use form::Form;
 pub use graph::{Graph, Op, Value};
 pub use interval::Interval;

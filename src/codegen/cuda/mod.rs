@@ -11,7 +11,7 @@ mod writer;
 mod zeroing;
 
 use crate::diagnostic::Result;
-use crate::ir::{self, Kernel, MemoryKind, Prologue, SharedLayout, Stmt, Value};
+use crate::ir::{self, Axis, Kernel, LONG_AXIS, MemoryKind, Prologue, SharedLayout, Stmt, Value};
 pub use tile::MAX_Y;
 pub use tiling::Tiling;
 
@@ -53,14 +53,16 @@ pub struct Program {
 }
 
 /// The kernel with its loops in batches and its points in tiles. It still means the same on any device.
-pub fn reshape(optimised: &Kernel) -> (Kernel, Tiling) {
-    let tiling = Tiling::choose(optimised);
+pub fn reshape(optimised: &Kernel, has_points_to_spare: bool) -> (Kernel, Tiling) {
+    let tiling = Tiling::choose(optimised, has_points_to_spare);
     let batched = optimised.contains(Stmt::is_loop).then(|| batch::batch_loops(optimised));
     (tile::tile(batched.as_ref().unwrap_or(optimised), tiling), tiling)
 }
 
 pub fn generate(optimised: &Kernel) -> Result<Program> {
-    let (reshaped, tiling) = reshape(optimised);
+    let is_long = |axis: &Axis| optimised.graph.range(axis.count).low >= LONG_AXIS;
+    let has_points_to_spare = optimised.space.axes.last_chunk::<2>().is_some_and(|plane| plane.iter().all(is_long));
+    let (reshaped, tiling) = reshape(optimised, has_points_to_spare);
     let kernel = ir::legalise(&reshaped)?;
     let plain_name = kernel.sites.name.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '_').take(64);
     let entry: String = "gk_".chars().chain(plain_name).chain("_kernel".chars()).collect();

@@ -44,7 +44,7 @@ impl<'k> Tiler<'k> {
 
     fn is_common(&self, old: Value) -> bool {
         let first = self.copies[0].defined(old);
-        self.copies.iter().all(|copy| copy.defined(old) == first)
+        self.copies[0].from.graph.is_invariant(old) || self.copies.iter().all(|copy| copy.defined(old) == first)
     }
 
     /// Whether a value follows from the point alone. Neighbours mostly agree on such a test, as at an array's edge.
@@ -80,6 +80,18 @@ impl<'k> Tiler<'k> {
                     }
                     self.one_by_one(statement);
                     arms.iter().for_each(|_| self.builder.end_if());
+                }
+                Stmt::For(counted)
+                    if [counted.start, counted.end, counted.step].iter().all(|it| self.is_common(*it)) =>
+                {
+                    let (header, mut effects) = (self.header(counted), Effects::default());
+                    for copy in &mut self.copies {
+                        copy.add_effects(&mut self.builder, &counted.body, &mut effects);
+                    }
+                    let index = self.builder.begin_for(header, &effects);
+                    self.copies.iter_mut().for_each(|copy| copy.define(counted.index, index));
+                    with_stack(|| self.in_step(&counted.body));
+                    self.builder.end_for();
                 }
                 _ => self.one_by_one(statement),
             }

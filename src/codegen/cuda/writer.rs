@@ -33,8 +33,8 @@ struct Writer<'k> {
     loops: Vec<Option<Value>>,
     windows: usize,
     widest: usize,
-    /// The words of the longest run that a thread stores through its warp.
-    run_words: usize,
+    /// The memory and the words of each run that a thread stores through its warp.
+    runs: Vec<(MemoryId, usize)>,
 }
 
 macro_rules! line {
@@ -80,9 +80,7 @@ pub fn write(kernel: &Legal, entry: &str) -> Written {
     let shared = kernel.shared_layout();
     let dynamic_shared = !shared.sized.is_empty() || shared.fixed_bytes > MAX_STATIC_SHARED;
     let mut writer =
-        Writer { kernel, text: String::new(), depth: 0, may_fault, loops: vec![], windows: 0, widest: 0, run_words: 0 };
-    writer.constants();
-    writer.signature(entry, dynamic_shared, reports);
+        Writer { kernel, text: String::new(), depth: 1, may_fault, loops: vec![], windows: 0, widest: 0, runs: vec![] };
     writer.indices();
     if has_unbounded_loop {
         // Only earlier launches matter, so the multiprocessor's cache may answer. Nothing waits for it until a loop.
@@ -95,10 +93,12 @@ pub fn write(kernel: &Legal, entry: &str) -> Written {
     writer.line("u32 rounds = 0;");
     writer.list(&kernel.body);
     writer.line("}");
-    if writer.run_words > 0 {
-        let (warps, words) = (FLAT_BLOCK as usize / WARP, WARP * writer.run_words);
-        writer.text.insert_str(0, &format!("__shared__ __align__(16) u32 stages[{warps}][{words}];\n"));
-    }
+    // What the body has turned out to need comes before it.
+    let body = std::mem::take(&mut writer.text);
+    writer.constants();
+    writer.stages();
+    writer.signature(entry, dynamic_shared, reports);
+    writer.text += &body;
     Written { source: prelude_for(&writer.text) + &writer.text, dynamic_shared, reports, widest: writer.widest }
 }
 
@@ -132,6 +132,12 @@ impl Writer<'_> {
         }
     }
 
+    fn stages(&mut self) {
+        if let Some(words) = self.runs.iter().map(|(_, words)| WARP * words).max() {
+            line!(self, "__shared__ __align__(16) u32 stages[{}][{words}];", FLAT_BLOCK as usize / WARP);
+        }
+    }
+
     fn signature(&mut self, entry: &str, dynamic_shared: bool, reports: bool) {
         let kernel = self.kernel;
         // The compiler may move accesses through a restricted pointer across a barrier or a fence.
@@ -139,13 +145,14 @@ impl Writer<'_> {
             !kernel.contains(|statement| matches!(statement, Stmt::Barrier(..) | Stmt::Fence | Stmt::Atomic { .. }));
         let globals =
             kernel.memories.iter().enumerate().filter(|(_, memory)| matches!(memory.kind, MemoryKind::Global { .. }));
-        let pointer = |writable: bool| match (writable, is_alone) {
+        let is_staged = |id: usize| self.runs.iter().any(|(memory, _)| memory.0 as usize == id);
+        let pointer = |id: usize, writable: bool| match (writable, is_alone && !is_staged(id)) {
             (false, _) => "const char* __restrict__",
             (true, true) => "char* __restrict__",
             (true, false) => "char*",
         };
         let mut params: Vec<String> =
-            globals.map(|(id, memory)| format!("{} m{id}", pointer(memory.writable))).collect();
+            globals.map(|(id, memory)| format!("{} m{id}", pointer(id, memory.writable))).collect();
         params.extend(["u64 width".into(), "u64 height".into()]);
         params.extend(kernel.parameters.iter().map(|value| format!("{} {value}", kernel.graph.ty(*value))));
         params.extend(kernel.shared_layout().sized.iter().map(|(id, ..)| format!("u32 start{}", id.0)));
@@ -289,7 +296,7 @@ impl Writer<'_> {
             let word = |parts: &Vec<String>| if parts.is_empty() { "0".into() } else { parts.join(" | ") };
             let words = words.iter().map(word).collect::<Vec<_>>().join(", ");
             if window.size > WIDEST {
-                self.run_words = self.run_words.max(count);
+                self.runs.push((window.at.memory, count));
                 return line!(
                     self,
                     "gk_store_run<{count}, {}, {stored:#x}u>({address}, {{{words}}}, stages);",

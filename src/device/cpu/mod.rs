@@ -60,7 +60,7 @@ impl Device for Cpu {
     fn compile(&self, kernel: &Kernel) -> Result<Arc<dyn Code>> {
         // For contributors: this tests the GPU's own passes where there is no GPU.
         let as_on_gpu = std::env::var_os("GK_GPU_PASSES").is_some_and(|value| !value.is_empty());
-        let kernel = if as_on_gpu { &cuda::reshape(kernel).0 } else { kernel };
+        let kernel = if as_on_gpu { &cuda::reshape(kernel, true).0 } else { kernel };
         Ok(Arc::new(Compiled::new(&ir::legalise(kernel)?, &self.target, self.pool.clone())?))
     }
 }
