@@ -3,7 +3,9 @@
 //! A check is proved away if it can be; else made a precondition that the host tests at each launch; else moved out of
 //! its loop; else left in place. Where a precondition fails, the check stays, and finds the exact fault if there is one.
 
-use super::passes::{FIRST_FLAG, InputRule, find_preconditions, merge_axes, simplify, simplify_again, version_loops};
+use super::passes::{
+    FIRST_FLAG, InputRule, find_preconditions, remove_short_rows, simplify, simplify_again, version_loops,
+};
 use super::{Facts, Kernel, Prologue};
 use crate::diagnostic::Result;
 
@@ -43,6 +45,6 @@ impl Plan {
     pub fn optimised(&self, mask: u64) -> Kernel {
         let flag = |input: usize| input.checked_sub(FIRST_FLAG).map(|bit| InputRule::Is(mask >> bit & 1));
         let kernel = if self.count == 0 { self.kernel.clone() } else { simplify_again(&self.kernel, &flag) };
-        merge_axes(version_loops(kernel))
+        remove_short_rows(version_loops(kernel))
     }
 }
