@@ -197,7 +197,7 @@ impl<'s> Queue<'s> {
 impl<'s> Stream<'s, '_> {
     /// Like [`Kernel::launch`], but it waits for nothing, unless the kernel takes a `&mut T` of the host.
     pub fn launch(&'s self, kernel: &Kernel, args: impl Args<'s, 's>) -> Result<Pending<'s, ()>, Error> {
-        let (queue, mut givens, mut loans) = (&self.queue, Givens::new(), Loans::new(Term::Stream));
+        let (queue, mut givens) = (&self.queue, Givens::new());
         queue.require_own(&kernel.engine, "kernel")?;
         args.give_all(&mut givens)?;
         let signature = kernel.callee.signature(queue.engine, &givens)?;
@@ -205,6 +205,7 @@ impl<'s> Stream<'s, '_> {
             Some(outcome) => outcome,
             None => {
                 let mut machine = queue.engine.machine_on(Some(queue.stream))?;
+                let mut loans = Loans::new(Term::Stream);
                 let called = call(&mut machine, &signature, &mut givens, &mut loans);
                 loans.holds.release();
                 called.and_then(|_| queue.owe(machine.session()?, loans.debts))

@@ -1,6 +1,6 @@
 //! The few facts about a launch's arguments that a variant is compiled for.
 
-use super::passes::{InputRule, SHORT_ROW};
+use super::passes::{InputRule, SHORT_LOOP, SHORT_ROW};
 use super::{Axis, For, Interval, Kernel, Memory, MemoryKind, Op, SMALL, Stmt, Value, ViewInputs, each_statement};
 use crate::types::arithmetic::Binary;
 use rustc_hash::FxHashMap;
@@ -21,8 +21,6 @@ const MANY_POINTS: u64 = 1 << 16;
 
 /// With its last two axes this long, a launch has points to spare, and a GPU's thread can run loops for several.
 pub const LONG_AXIS: i128 = 1024;
-/// A loop of a constant length up to this is mostly unrolled.
-const SHORT_LOOP: i128 = 64;
 
 /// What [`Facts`] asks about.
 #[derive(Clone, Default)]

@@ -130,25 +130,25 @@ impl Tiling {
         // Copies of the body that run in step would share local memory.
         let is_local = |at: &Address| matches!(kernel.memory(at.memory).kind, MemoryKind::Local(_));
         let is_heavy = |statement: &Stmt| {
-            statement.is_loop() && !has_points_to_spare
-                || matches!(statement, Stmt::Print(_) | Stmt::Fence)
-                || statement.address().is_some_and(is_local)
+            matches!(statement, Stmt::Print(_) | Stmt::Fence) || statement.address().is_some_and(is_local)
         };
         let Some((last, outer)) =
             kernel.space.axes.split_last().filter(|_| kernel.space.threads.is_none() && !kernel.contains(is_heavy))
         else {
             return single;
         };
-        let (accesses, mut size) = (global_accesses(kernel), 0);
+        let mut size = 0;
         each_statement(&kernel.body, &mut |_| size += 1);
         let has_loops = kernel.contains(Stmt::is_loop);
         if has_loops
-            && (size * BATCHED_GROWTH > MAX_TILED_SIZE
+            && (!has_points_to_spare
+                || size * BATCHED_GROWTH > MAX_TILED_SIZE
                 || loops_resist_tiles(kernel)
                 || !loops_in_step(kernel, &kernel.body))
         {
             return single;
         }
+        let accesses = global_accesses(kernel);
         let contiguous = accesses.iter().filter_map(|access| Some((access, access.stride(last.index)?)));
         let Some((leader, stride)) = contiguous.max_by_key(|(access, stride)| (*stride, access.is_store)) else {
             return single;

@@ -73,9 +73,6 @@ impl Module {
                 "the limits are {MAX_GRID_X} blocks along the last axis, and {MAX_Y} indices over the others"
             )));
         }
-        if down <= MAX_GRID_Y {
-            return Ok((block, [across, down, 1]));
-        }
         let layers = down.div_ceil(MAX_GRID_Y);
         Ok((block, [across, down.div_ceil(layers), layers]))
     }
@@ -94,7 +91,6 @@ impl Module {
 impl Code for Module {
     unsafe fn launch(&self, launch: &Launch) -> Result<()> {
         let program = &self.program;
-        // Each parameter is read from the low bytes of its word.
         // These lists are filled in place: `collect` would copy all of their inline room.
         let (mut words, mut params) = (SmallVec::<[u64; 64]>::new(), SmallVec::<[*mut c_void; 64]>::new());
         program.buffers.iter().for_each(|buffer| words.push(launch.buffers[*buffer]));
@@ -113,6 +109,7 @@ impl Code for Module {
         if let Some((address, tags)) = &mut tags {
             words.extend([*address, tags.tag(&self.sites, launch.origin).into()]);
         }
+        // Each parameter is read from the low bytes of its word.
         words.iter_mut().for_each(|word| params.push(std::ptr::from_mut(word).cast()));
         let (grid, block) = ((grid[0] as u32, grid[1] as u32, grid[2] as u32), (block[0] as u32, block[1] as u32, 1));
         // SAFETY: the parameters are those that `Program` lists, and the driver copies them before it returns. The

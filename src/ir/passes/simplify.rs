@@ -10,8 +10,10 @@ use crate::types::Scalar;
 use crate::types::arithmetic::{Binary, Compare};
 
 const MAX_ROUNDS: usize = 6;
+/// The most rounds of a loop that is unrolled for its shortness alone.
+pub const SHORT_LOOP: i128 = 64;
 /// A loop is unrolled unasked if it has at most this many rounds, and then this many statements.
-const UNASKED: (i128, usize) = (64, 1500);
+const UNASKED: (i128, usize) = (SHORT_LOOP, 1500);
 /// The same, where unrolling may keep a fixed array in registers or fold a constant one.
 const FOR_REGISTERS: (i128, usize) = (256, 12_000);
 /// No loop is unrolled unasked in a kernel that has grown to this many values and statements.

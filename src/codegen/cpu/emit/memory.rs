@@ -55,8 +55,8 @@ impl Emitter<'_> {
     }
 
     /// Asks for what a later group will need in place of this one's bytes.
-    fn prefetch(&mut self, at: &Address, ty: Scalar, (pointer, offset): Location) {
-        let stride = match self.access(at, ty) {
+    fn prefetch(&mut self, at: &Address, ty: Scalar, access: Access, (pointer, offset): Location) {
+        let stride = match access {
             _ if !self.streaming.contains(&std::ptr::from_ref(at)) => return,
             Access::Contiguous => ty.size() as i64,
             Access::Strided(stride @ 1..=LINE) => stride,
@@ -149,7 +149,7 @@ impl Emitter<'_> {
             });
         }
         let (pointer, offset) = self.locate_first(at, ty);
-        self.prefetch(at, ty, (pointer, offset));
+        self.prefetch(at, ty, access, (pointer, offset));
         let stride = match access {
             Access::Contiguous => return self.simd.load_run(ty, (pointer, offset)),
             Access::Strided(stride) => stride,
@@ -315,12 +315,12 @@ impl Emitter<'_> {
             _ if !self.mask.is_full() => self.scatter(at, value),
             Access::Contiguous => {
                 let (parts, location) = (self.carried(value), self.locate_first(at, ty));
-                self.prefetch(at, ty, location);
+                self.prefetch(at, ty, access, location);
                 self.simd.store_run(ty, &parts, location);
             }
             Access::Strided(stride) => {
                 let (pointer, offset) = self.locate_first(at, ty);
-                self.prefetch(at, ty, (pointer, offset));
+                self.prefetch(at, ty, access, (pointer, offset));
                 self.each_lane(&[value], None, true, |emitter, lane, scalar| {
                     let pointer = emitter.step_by_lane(pointer, lane, stride);
                     emitter.simd.store_scalar(ty, scalar[0], (pointer, offset));
