@@ -32,12 +32,16 @@ Data = dict[str, Array]
 
 @dataclass(frozen=True)
 class Row:
-    """`prepare` takes the arrays that gk saved, checks gk's result against the peer's, and gives the run to time."""
+    """`prepare` takes the arrays that gk saved, checks gk's result against the peer's, and gives the run to time.
+
+    `script` is a workload and its parameters, unless the row has one of its own name.
+    """
 
     title: str
     peer: str
     target: float
     prepare: Callable[[Data], Run]
+    script: tuple[str, ...] = ()
 
 
 def checked(run: Run, result: Array, wanted: Array, tolerance: float = 0) -> Run:
@@ -90,9 +94,26 @@ def total(data: Data) -> Run:
     return lambda: peers.total(data["x"])
 
 
+def matmul(data: Data) -> Run:
+    c = np.zeros_like(data["result"])
+    tolerance = 50 * float(np.finfo(c.dtype).eps)
+    return checked(lambda: np.matmul(data["a"], data["b"], out=c), c, data["result"], tolerance)
+
+
 def returning(run: Run, data: Data) -> Run:
     np.testing.assert_array_equal(data["result"], run())
     return run
+
+
+def host_sin(data: Data) -> Run:
+    run = partial(peers.sum_of_sines, 1_000_000)
+    np.testing.assert_allclose(data["result"], run(), rtol=1e-12)
+    return run
+
+
+def host_elements(data: Data) -> Run:
+    """Lists are the fastest thing for CPython to index."""
+    return returning(partial(peers.running_mean, data["x"].tolist(), [0.0] * len(data["x"])), data)
 
 
 def launch(data: Data) -> Run:
@@ -126,11 +147,24 @@ ROWS = {
         lambda data: returning(lambda: peers.bincount(data["x"], numba.get_num_threads()), data),
     ),
     "tree_sum": Row("tree sum, 2^24 f32", "PoCL", 5, lambda data: returning(peers.tree_sum(data["x"]), data)),
-    "sort": Row(
-        "`sort`, 2^24 i32", "NumPy, stable", 1, lambda data: returning(lambda: np.sort(data["x"], kind="stable"), data)
+    "sort": Row("`sort`, 2^24 i32", "NumPy", 1, lambda data: returning(lambda: np.sort(data["x"]), data)),
+    "stable_sort": Row(
+        "the same",
+        "NumPy, stable",
+        1,
+        lambda data: returning(lambda: np.sort(data["x"], kind="stable"), data),
+        ("sort",),
     ),
+    "matmul_f32": Row("`matmul`, 1024³ f32", "NumPy", 0.7, matmul, ("cpu_matmul",)),
+    "matmul_f64": Row("`matmul`, 1024³ f64", "NumPy", 0.7, matmul, ("cpu_matmul", "double=true")),
+    "matvec": Row("matrix × vector, 4096² f32", "NumPy", 0.7, matmul, ("cpu_matmul", "n=4096", "vector=true")),
     "host_loop": Row(
         "host loop, 2 million rounds", "CPython", 2, lambda data: returning(lambda: peers.churn(2_000_000), data)
+    ),
+    "host_sin": Row("host loop of `sin`, 1 million", "CPython", 4, host_sin),
+    "host_elements": Row("host loop over 1 million elements", "CPython", 8, host_elements),
+    "host_recursion": Row(
+        "host recursion, Fibonacci of 28", "CPython", 0.7, lambda data: returning(lambda: peers.fibonacci(28), data)
     ),
     "launch": Row("100 000 small launches", "Numba", 1, launch),
 }
@@ -150,12 +184,12 @@ def least_seconds(run: Run) -> float:
 
 def measure(gk: Path, name: str, turns: int) -> tuple[float, float]:
     """The best times of gk and of its peer."""
-    rounds = 2
+    rounds, script = 2, ROWS[name].script or (name,)
     with tempfile.TemporaryDirectory() as folder:
-        run_gk(gk, name, f"out={folder}", f"rounds={rounds}")
+        run_gk(gk, *script, f"out={folder}", f"rounds={rounds}")
         data = {path.stem: np.load(path) for path in Path(folder).iterdir()}
     peer = ROWS[name].prepare(data | {"rounds": np.array(rounds)})
-    times = [(min(map(float, run_gk(gk, name).split())), least_seconds(peer)) for _ in range(turns)]
+    times = [(min(map(float, run_gk(gk, *script).split())), least_seconds(peer)) for _ in range(turns)]
     return min(own for own, _ in times), min(other for _, other in times)
 
 

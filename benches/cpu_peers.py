@@ -159,6 +159,23 @@ def churn(n: int) -> int:
     return result
 
 
+def sum_of_sines(n: int) -> float:
+    total, sin = 0.0, math.sin
+    for i in range(n):
+        total += sin(i * 0.001)
+    return total
+
+
+def running_mean(x: list[float], y: list[float]) -> list[float]:
+    for i in range(1, len(x)):
+        y[i] = 0.9 * y[i - 1] + 0.1 * x[i]
+    return y
+
+
+def fibonacci(n: int) -> int:
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+
 TREE_SUM = """
 kernel void tree_sum(global const float *x, long n, global float *totals) {
     local float partial[256];

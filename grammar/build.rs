@@ -16,10 +16,19 @@ fn gk_files(folder: &Path, found: &mut Vec<PathBuf>) -> std::io::Result<()> {
     Ok(())
 }
 
-/// The name of the item that starts on this line. The library starts each item in the first column.
-fn item_name(line: &str) -> Option<&str> {
-    let rest = ["fn ", "kernel ", "struct ", "type ", "const "].iter().find_map(|word| line.strip_prefix(word))?;
-    rest.split(|c: char| c != '_' && !c.is_alphanumeric()).next()
+/// The names of the items in a file. The library starts each item in the first column, and indents an `impl`'s members once.
+fn item_names(text: &str) -> Vec<String> {
+    let name = |line: &str| {
+        let words = ["fn ", "kernel ", "struct ", "enum ", "type ", "const "];
+        let rest = words.iter().find_map(|word| line.strip_prefix(word))?;
+        rest.split(|c: char| c != '_' && !c.is_alphanumeric()).next().map(String::from)
+    };
+    let mut in_impl = false;
+    let on_line = |line: &str| {
+        in_impl = line.starts_with("impl") || in_impl && line != "}";
+        if in_impl { name(line.strip_prefix("    ")?).map(|name| format!("::{name}")) } else { name(line) }
+    };
+    text.lines().filter_map(on_line).collect()
 }
 
 fn library_index() -> Result<String, Box<dyn Error>> {
@@ -31,8 +40,7 @@ fn library_index() -> Result<String, Box<dyn Error>> {
     for (number, file) in files.iter().enumerate() {
         let name = file.to_string_lossy().replace('\\', "/");
         writeln!(code, "({name:?}, include_str!(concat!(env!(\"CARGO_MANIFEST_DIR\"), \"/\", {name:?}))),")?;
-        names
-            .extend(std::fs::read_to_string(file)?.lines().filter_map(item_name).map(|name| (name.to_owned(), number)));
+        names.extend(item_names(&std::fs::read_to_string(file)?).into_iter().map(|name| (name, number)));
     }
     names.sort();
     names.dedup();

@@ -5,7 +5,10 @@
 //! ```text
 //! //> text          the next line of standard output; the output must be exactly these lines
 //! //! exit N        the exit status (default 0)
-//! //! stderr text   standard error contains this text, in any letter case
+//! //! stderr text   standard error contains this text, in any letter case, outside file names and quoted source
+//! //! quiet         standard error is empty
+//! //! memory N      run within N GiB of address space
+//! //! seconds N     the time allowed (default 120)
 //! //! args a=1 b=2  extra arguments; `{tmp}` is a new folder
 //! //! only debug    run on these devices alone
 //! //! pes N         run with --pes N
@@ -14,6 +17,7 @@
 //! ```
 //!
 //! Files whose name starts with `_` are imports. The `nvrtc` runs are on `debug`, and compile each kernel for a GPU too.
+//! The `compiled` runs are on `cpu`, and compile all the host code that can be.
 
 mod support;
 
@@ -22,8 +26,6 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
-
-const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 #[derive(Clone)]
 struct Case {
@@ -46,13 +48,17 @@ fn find_cases(folder: &Path, found: &mut Vec<Case>) {
 fn extract_examples(folder: &Path) {
     fs::create_dir(folder).unwrap();
     for block in support::manual::blocks().into_iter().filter(|block| block.language == "gk") {
-        fs::write(folder.join(block.name).with_extension("gk"), block.text).unwrap();
+        fs::write(folder.join(block.name).with_extension("gk"), &block.text).unwrap();
+        // An example of an import shows the imported file as `//! file NAME TEXT`.
+        for (name, text) in block.text.lines().filter_map(|line| line.strip_prefix("//! file ")?.split_once(' ')) {
+            fs::write(folder.join(name), text).unwrap();
+        }
     }
 }
 
-fn finish(command: &mut Command) -> Result<ExitStatus, Failed> {
+fn finish(command: &mut Command, time_limit: Duration) -> Result<ExitStatus, Failed> {
     let (mut child, start) = (command.spawn()?, Instant::now());
-    while start.elapsed() < TIME_LIMIT {
+    while start.elapsed() < time_limit {
         if let Some(status) = child.try_wait()? {
             return Ok(status);
         }
@@ -60,7 +66,22 @@ fn finish(command: &mut Command) -> Result<ExitStatus, Failed> {
     }
     child.kill()?;
     child.wait()?;
-    Err(format!("no answer in {TIME_LIMIT:?}").into())
+    Err(format!("no answer in {time_limit:?}").into())
+}
+
+/// Standard error in lower case, less the quoted source and the file's name, in which any expectation would be found.
+fn message_alone(stderr: &str, file: &str) -> String {
+    let is_source =
+        |line: &str| line.split_once(" |").is_some_and(|(number, _)| number.trim_start().parse::<u32>().is_ok());
+    stderr.lines().filter(|line| !is_source(line)).collect::<Vec<_>>().join("\n").replace(file, "").to_lowercase()
+}
+
+fn real_device(run: &str) -> &str {
+    match run {
+        "nvrtc" => "debug",
+        "compiled" => "cpu",
+        device => device,
+    }
 }
 
 impl Case {
@@ -79,7 +100,7 @@ impl Case {
         let (name, scratch) = (self.path.file_name().unwrap().to_string_lossy(), tempfile::tempdir()?);
         let [out, err, tmp] = ["out", "err", "tmp"].map(|name| scratch.path().join(name));
         fs::create_dir(&tmp)?;
-        let mut command = Command::new(env!("CARGO_BIN_EXE_gk"));
+        let mut command = support::gk();
         match self.directives("repl").next() {
             Some(_) => command.stdin(File::open(&self.path)?),
             None => command.args(["run", &name]).stdin(Stdio::null()),
@@ -87,13 +108,21 @@ impl Case {
         if device == "nvrtc" {
             command.env("GK_DUMP_CUDA", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cuda"));
         }
-        command
-            .args(["--device", if device == "nvrtc" { "debug" } else { device }])
-            .args(self.directives("pes").flat_map(|count| ["--pes", count]));
+        if device == "compiled" {
+            command.env("GK_COMPILE_AFTER", "0");
+        }
+        command.args(["--device", real_device(device)]).args(self.directives("pes").flat_map(|count| ["--pes", count]));
         let args = self.directives("args").flat_map(str::split_whitespace);
         command.args(args.map(|arg| arg.replace("{tmp}", &tmp.to_string_lossy())));
         command.current_dir(self.path.parent().unwrap()).stdout(File::create(&out)?).stderr(File::create(&err)?);
-        let status = finish(support::on_this_machine(&mut command))?;
+        #[cfg(unix)]
+        if let Some(gibibytes) = self.directives("memory").next() {
+            support::limit_address_space(&mut command, gibibytes.parse()?);
+        }
+        let time_limit = Duration::from_secs(self.directives("seconds").next().unwrap_or("120").parse()?);
+        // Another binary is most likely an emulated one.
+        let time_limit = time_limit * if std::env::var_os("GK_TEST_BINARY").is_some() { 10 } else { 1 };
+        let status = finish(support::on_this_machine(&mut command), time_limit)?;
         let (out, err) = (fs::read_to_string(out)?, fs::read_to_string(err)?);
 
         let expected_status: i32 = self.directives("exit").next().unwrap_or("0").parse()?;
@@ -110,10 +139,14 @@ impl Case {
             .into());
         }
         let marked = (1..).zip(self.text.lines()).filter(|(_, line)| line.ends_with("// <- here"));
-        let mut wanted =
-            marked.map(|(number, _)| format!("{name}:{number}:")).chain(self.directives("stderr").map(String::from));
-        match wanted.find(|text| !err.to_lowercase().contains(&text.to_lowercase())) {
+        let place = marked.map(|(number, _)| format!("{name}:{number}:")).find(|place| !err.contains(place));
+        let message = message_alone(&err, &name);
+        let text = self.directives("stderr").find(|text| !message.contains(&text.to_lowercase()));
+        match text.or(place.as_deref()) {
             Some(text) => Err(format!("standard error lacks {text:?}:\n{err}").into()),
+            None if self.directives("quiet").next().is_some() && !err.is_empty() => {
+                Err(format!("standard error is not empty:\n{err}").into())
+            }
             None => Ok(()),
         }
     }
@@ -131,7 +164,7 @@ fn main() -> std::process::ExitCode {
     cases.sort_by(|a, b| a.path.cmp(&b.path));
     let mut trials = Vec::new();
     let devices = [("debug", true), ("cpu", true), ("nvrtc", support::tries_nvrtc()), ("cuda", support::tries_cuda())];
-    for (device, is_tried) in devices {
+    for (device, is_tried) in devices.into_iter().chain([("compiled", true)]) {
         for case in cases.iter().filter(|case| case.runs_on(device)).cloned() {
             let relative = [&root, extracted.path(), repository]
                 .into_iter()

@@ -55,11 +55,35 @@ fn no_library_says_what_to_set() {
 }
 
 fn a_library_of_another_launcher_is_noticed() {
-    for size in ["OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"] {
-        assert_refused(
-            on_this_machine(&mut gk()).arg(RING).env(size, "4"),
-            &["does not match the launcher", "GK_MPI_LIB"],
-        );
+    let mut command = gk();
+    on_this_machine(&mut command).arg(RING).env("OMPI_COMM_WORLD_SIZE", "4");
+    assert_refused(&mut command, &["does not match the launcher", "GK_MPI_LIB"]);
+}
+
+fn a_task_farm_needs_no_mpi() {
+    let mut command = gk();
+    command.env("SLURM_STEP_NUM_TASKS", "4").env("GK_MPI_LIB", "no-such-library.so");
+    assert_eq!(output(command.arg("tests/cases/library/histogram_half_edges.gk")), "[1, 1]\n[1, 1]\n");
+}
+
+/// A shell whose /dev/shm is its own, and has Docker's size.
+fn with_small_shared_memory(script: &str) -> Command {
+    let mut command = Command::new("unshare");
+    let script = format!("mount -t tmpfs -o size=64m tmpfs /dev/shm && {script}");
+    on_this_machine(&mut command).args(["--map-root-user", "--mount", "sh", "-c", &script]);
+    command
+}
+
+fn a_region_larger_than_shared_memory_is_a_fault() {
+    let script = tempfile::NamedTempFile::with_suffix(".gk").unwrap();
+    for (regions, fits) in [("r(8)", true), ("r(100)", false), ("(r(12), r(12), r(12))", false)] {
+        let source =
+            format!("fn r(mib: i64) -> Region<u8> {{ region::<u8>(world(), mib << 20) }} let all = {regions};");
+        fs::write(&script, source).unwrap();
+        let mut command = with_small_shared_memory("exec \"$0\" run \"$1\" --pes 2");
+        let done = command.arg(env!("CARGO_BIN_EXE_gk")).arg(script.path()).output().unwrap();
+        let errors = String::from_utf8_lossy(&done.stderr);
+        assert_eq!((done.status.success(), errors.contains("--shm-size")), (fits, !fits), "{regions}: {errors}");
     }
 }
 
@@ -275,7 +299,12 @@ fn main() {
         on_two_pes.iter().find(|(name, _)| *name == wanted).unwrap().1();
         return println!("done");
     }
-    let without_mpi = named![alone_loads_nothing, no_launcher_says_what_to_install, no_library_says_what_to_set];
+    let without_mpi = named![
+        alone_loads_nothing,
+        no_launcher_says_what_to_install,
+        no_library_says_what_to_set,
+        a_task_farm_needs_no_mpi
+    ];
     let with_mpi = named![
         a_library_of_another_launcher_is_noticed,
         joins_the_job_of_a_launcher,
@@ -290,6 +319,10 @@ fn main() {
     trials.push(trial("structs_and_arrays_travel_in_a_team_of_one", true, structs_and_arrays_travel_from_rust));
     let has_standard = support::tries_mpi() && beside_launcher("libmpi_abi.so.1").is_some();
     trials.extend(named![runs_on_the_standard_interface].map(|(name, test)| trial(name, has_standard, test)));
+    let can_mount =
+        support::tries_mpi() && with_small_shared_memory("true").output().is_ok_and(|it| it.status.success());
+    trials
+        .extend(named![a_region_larger_than_shared_memory_is_a_fault].map(|(name, test)| trial(name, can_mount, test)));
     trials.extend(on_two_pes.map(|(name, _)| {
         trial(name, support::tries_mpi(), move || {
             let printed = output(mpiexec().args(["-n", "2"]).arg(env::current_exe().unwrap()).env("GK_TEST_PE", name));

@@ -37,6 +37,7 @@ fn what_is_wrong_before_the_start_is_refused() {
         ("run s.gk sise=1", "did you mean `size`"),
         ("run s.gk --device tpu", "tpu"),
         ("run s.gk --device cuda:999", "cuda"),
+        ("check s.gk --profile", "for running a script"),
         ("check missing.gk", "missing.gk"),
         ("emit s.gk scale T=f32 k=3", "`by`"),
     ] {
@@ -48,6 +49,23 @@ fn what_is_wrong_before_the_start_is_refused() {
 #[test]
 fn check_runs_nothing() {
     assert_eq!(gk(&["check s.gk"]), (0, String::new(), String::new()));
+}
+
+#[test]
+fn strict_fails_on_a_warning_and_the_examples_have_none() {
+    let check = |path: &std::path::Path, flags: &[&str]| {
+        let done = Command::new(env!("CARGO_BIN_EXE_gk")).arg("check").args(flags).arg(path).output().unwrap();
+        (done.status.code().unwrap(), String::from_utf8(done.stderr).unwrap().starts_with("warning:"))
+    };
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "fn f() { let unused = 1; }").unwrap();
+    assert_eq!([check(file.path(), &[]), check(file.path(), &["--strict"])], [(0, true), (2, true)]);
+    let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap();
+    for path in
+        examples.map(|entry| entry.unwrap().path()).filter(|path| path.extension().is_some_and(|end| end == "gk"))
+    {
+        assert_eq!(check(&path, &["--strict"]), (0, false), "{}", path.display());
+    }
 }
 
 #[test]

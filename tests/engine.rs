@@ -108,3 +108,30 @@ fn long_and_deep_programs_run_on_a_small_stack() {
     let source = "fn text(n: i64) -> str { if n == 0 { \"end\" } else { text(n - 1) } } text(5000)";
     assert_eq!(value(&engine, source), "end");
 }
+
+#[test]
+fn the_memory_limit_covers_text_and_variables() {
+    let engine = on_cpu().memory_limit(8 << 20).build().unwrap();
+    let is_over = |source: &str| engine.input(source).is_err_and(|error| error.to_string().contains("out of memory"));
+    assert!(is_over(r#"let mut text = "ab"; loop { text = format("{text}{text}"); }"#));
+    assert!(is_over("fn keep(a: [u8; 1_000_000]) { let mut b = a; b[0] += 1; keep(b); } keep([0; 1_000_000]);"));
+    // Variables count from one input to the next, together with arrays, until they are replaced.
+    assert_eq!((0..20).position(|number| is_over(&format!("let v{number} = [{number}u8; 1_000_000];"))), Some(8));
+    assert!(is_over("let a = zeros::<u8>([1_000_000]);"));
+    assert!(engine.set("text", &*"x".repeat(1_000_000)).is_err());
+    engine.input("let v0 = 0;").unwrap();
+    assert!(!is_over("let a = zeros::<u8>([1_000_000]);"));
+}
+
+#[test]
+fn emit_shows_the_function_that_is_given() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let source = "fn shifted(x: f32) -> f32 { x + 12.5 }
+                  kernel apply(f: fn(f32) -> f32, a: &mut [f32; n]) for i in 0..n { a[i] = f(a[i]); }";
+    std::fs::write(&file, source).unwrap();
+    let script = on_cpu().build().unwrap().check_file(&file).unwrap();
+    let emit = |function| script.emit("apply", &[("f", function)], gk::Target::Ir);
+    assert!(emit("shifted").unwrap().contains("12.5"));
+    assert!(emit("|x| x * 3.25").unwrap().contains("3.25"));
+    assert!(emit("missing").unwrap_err().to_string().contains("cannot find the value `missing`"));
+}

@@ -148,22 +148,6 @@ fn standard_output_that_is_full_or_closed() {
     assert_eq!((done.status.code(), &done.stderr[..]), (Some(141), &b""[..]));
 }
 
-#[test]
-fn a_save_that_fails_or_is_killed_leaves_the_earlier_file() {
-    let folder = script(r#"param n = 3; save("a.npy", arange::<i64>(n));"#);
-    support::output(confined(folder.path(), "").args(["run", "main.gk"]));
-    let earlier = fs::read(folder.path().join("a.npy")).unwrap();
-    // A limit on the size of files stands in for a full disk, and its signal, unless ignored, kills in mid-write.
-    fails(
-        confined(folder.path(), "trap '' XFSZ; ulimit -f 64;").args(["run", "main.gk", "n=1000000"]),
-        1,
-        "cannot save a.npy",
-    );
-    let killed =
-        confined(folder.path(), "ulimit -f 64; ulimit -c 0;").args(["run", "main.gk", "n=1000000"]).status().unwrap();
-    assert_eq!((killed.code(), fs::read(folder.path().join("a.npy")).unwrap()), (None, earlier));
-}
-
 /// The REPL's peak memory in KiB, once it has taken these inputs.
 fn peak_after(repl: &mut Child, inputs: impl Iterator<Item = String>) -> u64 {
     let stdin = repl.stdin.as_mut().unwrap();

@@ -1,13 +1,14 @@
 //! Types with unknowns in them, and their unification.
 
-use crate::types::{Scalar, StructName, TooLarge, Type};
+use crate::diagnostic::OrBug;
+use crate::types::{Scalar, StructName, TooLarge, Type, Variant};
 use std::sync::Arc;
 
 /// The most nodes in one type, and their deepest nesting.
 const MAX_WEIGHT: usize = 100_000;
 const MAX_DEPTH: usize = 64;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Ty {
     Var(u32),
     Of(Head, Arc<[Ty]>),
@@ -17,9 +18,11 @@ pub enum Ty {
 pub struct StructHead {
     pub name: StructName,
     pub fields: Vec<Arc<str>>,
+    /// Only an enum has any.
+    pub variants: Arc<[Variant]>,
 }
 
-/// The outermost part of a type. Each comment lists the parts under it.
+/// The outermost constructor of a type. Each comment lists the parts under it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Head {
     Scalar(Scalar),
@@ -39,17 +42,19 @@ pub enum Head {
     },
     /// the parameters, then the result
     Function,
+    /// element
+    List,
     Region,
     /// `str`, `Device` and the other types that have no parts.
     Opaque(Type),
     Number(i64),
-    /// rank: as a function's only parameter, that many `i64`s
+    /// rank. The library's `fn(Indices<R>)` becomes a function of `R` integers once `R` is known.
     Indices,
     /// A length that depends on a `const` parameter whose value is not known yet.
     Unknown,
-    /// Of an expression that jumps away.
+    /// The type of `break`, `continue` and `return`.
     Never,
-    /// Of something already reported. It agrees with everything.
+    /// The type of an expression whose error has been reported. It unifies with any type.
     Error,
 }
 
@@ -58,6 +63,8 @@ pub enum Head {
 pub enum Class {
     Any,
     Number,
+    /// A number that is no literal, such as a closure's parameter. A quotient of such may be a float.
+    Operand,
     Integer,
     Float,
 }
@@ -66,7 +73,7 @@ impl Class {
     fn admits(self, head: &Head) -> bool {
         match (self, head) {
             (Class::Any, _) | (_, Head::Error | Head::Never) => true,
-            (Class::Number, Head::Scalar(scalar)) => *scalar != Scalar::Bool,
+            (Class::Number | Class::Operand, Head::Scalar(scalar)) => *scalar != Scalar::Bool,
             (Class::Integer, Head::Scalar(scalar)) => scalar.is_int(),
             (Class::Float, Head::Scalar(scalar)) => scalar.is_float(),
             _ => false,
@@ -76,6 +83,7 @@ impl Class {
     fn meet(self, other: Class) -> Option<Class> {
         match (self, other) {
             (Class::Any, only) | (only, Class::Any) | (Class::Number, only) | (only, Class::Number) => Some(only),
+            (Class::Operand, only) | (only, Class::Operand) => Some(only),
             _ => (self == other).then_some(self),
         }
     }
@@ -110,6 +118,9 @@ impl Ty {
     pub fn number(number: usize) -> Ty {
         Ty::of(Head::Number(number as i64), [])
     }
+    pub fn fixed(element: Ty, len: Ty) -> Ty {
+        Ty::of(Head::Fixed, [element, len])
+    }
 
     pub fn head(&self) -> Option<&Head> {
         if let Ty::Of(head, _) = self { Some(head) } else { None }
@@ -126,6 +137,34 @@ impl Ty {
     pub fn is_array(&self) -> bool {
         matches!(self.head(), Some(Head::Array | Head::View { .. }))
     }
+
+    pub fn is_borrow(&self) -> bool {
+        matches!(self.head(), Some(Head::View { .. } | Head::Ref { .. }))
+    }
+
+    /// Whether a value of it refers to something else, as an array or a function does. No plain value contains one.
+    pub fn is_handle(&self) -> bool {
+        self.is_array() || matches!(self.head(), Some(Head::Opaque(_) | Head::List | Head::Region | Head::Function))
+    }
+
+    /// The same element and rank as an array or a view, under another head.
+    pub fn with_head(&self, head: Head) -> Ty {
+        Ty::Of(head, self.parts().into())
+    }
+
+    /// The variants of an enum. Other types have none.
+    pub fn variants(&self) -> &[Variant] {
+        if let Some(Head::Struct(head)) = self.head() { &head.variants } else { &[] }
+    }
+
+    /// The names of a struct's fields, or the numbers of a tuple's. Other types have none.
+    pub fn field_names(&self) -> Vec<Arc<str>> {
+        match self.head() {
+            Some(Head::Struct(head)) if head.variants.is_empty() => head.fields.clone(),
+            Some(Head::Tuple) => (0..self.parts().len()).map(|index| index.to_string().into()).collect(),
+            _ => vec![],
+        }
+    }
 }
 
 impl From<&Type> for Ty {
@@ -138,15 +177,20 @@ impl From<&Type> for Ty {
             Type::View { element, rank, writable } => pair(Head::View { writable: *writable }, element, *rank),
             Type::Record(record) => {
                 let fields = || record.fields.iter().map(|field| field.name.clone()).collect();
-                let named = |name: StructName| Head::Struct(Arc::new(StructHead { name, fields: fields() }));
+                let named = |name: StructName| {
+                    Head::Struct(Arc::new(StructHead { name, fields: fields(), variants: record.variants.clone() }))
+                };
                 let parts = record.fields.iter().map(|field| &field.ty).chain(&record.generics);
                 Ty::Of(record.name.clone().map_or(Head::Tuple, named), parts.map(Ty::from).collect())
             }
             Type::Ref { target, writable } => Ty::of(Head::Ref { writable: *writable }, [(&**target).into()]),
             Type::Function(types) => Ty::Of(Head::Function, types.iter().map(Ty::from).collect()),
+            Type::List(element) => Ty::of(Head::List, [(&**element).into()]),
             Type::Region(element) => Ty::of(Head::Region, [(&**element).into()]),
             Type::Number(number) => Ty::of(Head::Number(*number), []),
-            opaque => Ty::of(Head::Opaque(opaque.clone()), []),
+            Type::Str | Type::Device | Type::Stream | Type::Team | Type::SharedSize(_) => {
+                Ty::of(Head::Opaque(ty.clone()), [])
+            }
         }
     }
 }
@@ -156,16 +200,36 @@ enum Slot {
     Bound(Ty),
 }
 
-/// Why a type could not be settled.
-pub enum Unsettled {
+impl Slot {
+    fn apply_default(&mut self) {
+        match self {
+            Slot::Open(Class::Number | Class::Operand | Class::Integer) => *self = Slot::Bound(Ty::i64()),
+            Slot::Open(Class::Float) => *self = Slot::Bound(Ty::scalar(Scalar::F64)),
+            Slot::Open(Class::Any) | Slot::Bound(_) => {}
+        }
+    }
+}
+
+/// Why a type could not be resolved.
+pub enum Unresolved {
     Open,
     TooLarge,
+    /// A type stands where a length or a rank belongs.
+    NotNumber,
     Reported,
 }
 
 #[derive(Default)]
 pub struct Inference {
     slots: Vec<Slot>,
+    /// Each variable that has been narrowed or bound, with the class that it had.
+    trail: Vec<(u32, Class)>,
+}
+
+/// A state that inference can go back to.
+pub struct Mark {
+    slots: usize,
+    trail: usize,
 }
 
 impl Inference {
@@ -178,6 +242,23 @@ impl Inference {
         self.slots.len()
     }
 
+    pub fn mark(&self) -> Mark {
+        Mark { slots: self.slots.len(), trail: self.trail.len() }
+    }
+
+    pub fn roll_back(&mut self, mark: Mark) {
+        for (var, class) in self.trail.drain(mark.trail..).rev() {
+            self.slots[var as usize] = Slot::Open(class);
+        }
+        self.slots.truncate(mark.slots);
+    }
+
+    fn set(&mut self, var: u32, slot: Slot) {
+        if let Slot::Open(class) = std::mem::replace(&mut self.slots[var as usize], slot) {
+            self.trail.push((var, class));
+        }
+    }
+
     /// `ty` with its outermost part resolved, as far as it is known.
     pub fn shallow<'t>(&'t self, mut ty: &'t Ty) -> Ty {
         while let Ty::Var(var) = ty
@@ -188,10 +269,30 @@ impl Inference {
         ty.clone()
     }
 
+    /// The target of a borrow of one value, or else `ty` itself.
+    pub fn behind_borrow(&self, ty: &Ty) -> Ty {
+        let ty = self.shallow(ty);
+        if let Some(Head::Ref { .. }) = ty.head() { self.shallow(&ty.parts()[0]) } else { ty }
+    }
+
+    /// What is left under every level of fixed array.
+    pub fn innermost(&self, ty: &Ty) -> Ty {
+        let ty = self.shallow(ty);
+        if ty.is(&Head::Fixed) { self.innermost(&ty.parts()[0]) } else { ty }
+    }
+
+    pub fn contains(&self, ty: &Ty, head: &Head) -> bool {
+        self.any(ty, &|part| part.is(head))
+    }
+
     /// The class of a type that is still unknown.
     pub fn class(&self, ty: &Ty) -> Option<Class> {
         let Ty::Var(var) = self.shallow(ty) else { return None };
         if let Slot::Open(class) = self.slots[var as usize] { Some(class) } else { None }
+    }
+
+    pub fn scalar(&self, ty: &Ty) -> Option<Scalar> {
+        if let Some(Head::Scalar(scalar)) = self.shallow(ty).head() { Some(*scalar) } else { None }
     }
 
     pub fn number(&self, ty: &Ty) -> Option<usize> {
@@ -202,8 +303,8 @@ impl Inference {
         match self.shallow(ty) {
             Ty::Of(head, _) => class.admits(&head),
             Ty::Var(var) => {
-                let met = self.class(ty).and_then(|own| own.meet(class));
-                met.map(|class| self.slots[var as usize] = Slot::Open(class)).is_some()
+                let met = self.class(ty).and_then(|old| old.meet(class));
+                met.map(|class| self.set(var, Slot::Open(class))).is_some()
             }
         }
     }
@@ -243,91 +344,109 @@ impl Inference {
         }
     }
 
+    /// Unifies the unknowns in `ty` with what stands at the same places in `other`, whether or not the rest agrees.
+    pub fn unify_parts(&mut self, ty: &Ty, other: &Ty) {
+        match self.shallow(ty) {
+            Ty::Var(_) => drop(self.unify(ty, other)),
+            Ty::Of(_, parts) => parts.iter().zip(other.parts()).for_each(|(part, other)| self.unify_parts(part, other)),
+        }
+    }
+
     fn bind(&mut self, var: u32, to: Ty) -> bool {
-        let class = self.class(&Ty::Var(var)).unwrap_or(Class::Any);
+        let class = self.class(&Ty::Var(var)).or_bug("a type variable is bound twice");
         let fits = self.is_bounded(&to)
             && !self.any(&to, &|part| matches!(part, Ty::Var(inner) if *inner == var))
             && self.narrow(&to, class);
         if fits {
-            self.slots[var as usize] = Slot::Bound(to);
+            self.set(var, Slot::Bound(to));
         }
         fits
     }
 
     /// Makes each literal's type from variable number `first` on `i64` or `f64`, if nothing else has decided it.
     pub fn apply_defaults(&mut self, first: usize) {
-        for slot in &mut self.slots[first..] {
-            match slot {
-                Slot::Open(Class::Number | Class::Integer) => *slot = Slot::Bound(Ty::i64()),
-                Slot::Open(Class::Float) => *slot = Slot::Bound(Ty::scalar(Scalar::F64)),
-                _ => {}
-            }
+        self.slots[first..].iter_mut().for_each(Slot::apply_default);
+    }
+
+    /// The same, but for what a later statement may still decide.
+    pub fn apply_defaults_of_literals(&mut self, first: usize) {
+        let literals = self.slots[first..].iter_mut().filter(|slot| !matches!(slot, Slot::Open(Class::Operand)));
+        literals.for_each(Slot::apply_default);
+    }
+
+    /// The same for the types in `ty`.
+    pub fn apply_defaults_in(&mut self, ty: &Ty) {
+        match self.shallow(ty) {
+            Ty::Var(var) => self.slots[var as usize].apply_default(),
+            Ty::Of(_, parts) => parts.iter().for_each(|part| self.apply_defaults_in(part)),
         }
     }
 
-    pub fn settle(&self, ty: &Ty) -> Result<Type, Unsettled> {
-        let Ty::Of(head, parts) = self.shallow(ty) else { return Err(Unsettled::Open) };
-        let mut parts = parts.iter().map(|part| self.settle(part)).collect::<Result<Vec<Type>, _>>()?;
-        let number = if let Some(Type::Number(number)) = parts.get(1) { *number as usize } else { 1 };
+    pub fn resolve(&self, ty: &Ty) -> Result<Type, Unresolved> {
+        let Ty::Of(head, parts) = self.shallow(ty) else { return Err(Unresolved::Open) };
+        let mut parts = parts.iter().map(|part| self.resolve(part)).collect::<Result<Vec<Type>, _>>()?;
+        let number = match parts.get(1) {
+            Some(Type::Number(number)) => Ok(*number as usize),
+            _ => Err(Unresolved::NotNumber),
+        };
         let first = || Arc::new(parts[0].clone());
-        let sized = |ty: Result<Type, TooLarge>| ty.map_err(|_| Unsettled::TooLarge);
+        let sized = |ty: Result<Type, TooLarge>| ty.map_err(|_| Unresolved::TooLarge);
         Ok(match head {
             Head::Scalar(scalar) => Type::Scalar(scalar),
-            Head::Fixed => sized(Type::fixed(parts.swap_remove(0), number))?,
+            Head::Fixed => sized(Type::fixed(parts.swap_remove(0), number?))?,
             Head::Tuple => sized(Type::tuple(parts))?,
             Head::Struct(head) => {
                 let generics = parts.split_off(head.fields.len());
-                sized(Type::record(
-                    Some(head.name.clone()),
-                    generics,
-                    head.fields.iter().cloned().zip(parts).collect(),
-                ))?
+                let fields = head.fields.iter().cloned().zip(parts).collect();
+                sized(Type::with_variants(Some(head.name.clone()), generics, fields, head.variants.clone()))?
             }
-            Head::Array => Type::Array(first(), number),
-            Head::View { writable } => Type::View { element: first(), rank: number, writable },
+            Head::Array => Type::Array(first(), number?),
+            Head::View { writable } => Type::View { element: first(), rank: number?, writable },
             Head::Ref { writable } => Type::Ref { target: first(), writable },
             Head::Function => Type::Function(parts.into()),
+            Head::List => Type::List(first()),
             Head::Region => Type::Region(first()),
             Head::Opaque(ty) => ty,
             Head::Number(number) => Type::Number(number),
+            // A body with such a length never runs, so any will do.
             Head::Unknown => Type::Number(1),
             Head::Never | Head::Indices => Type::unit(),
-            Head::Error => return Err(Unsettled::Reported),
+            Head::Error => return Err(Unresolved::Reported),
         })
     }
 
     /// `ty` as a message shows it.
     pub fn show(&self, ty: &Ty) -> String {
         let Ty::Of(head, parts) = self.shallow(ty) else {
-            return match self.class(ty) {
-                Some(Class::Number | Class::Integer) => "{integer}",
-                Some(Class::Float) => "{float}",
-                _ => "_",
-            }
-            .into();
+            return match self.class(ty).or_bug("a type is neither known nor unknown") {
+                Class::Number | Class::Integer => "{integer}".into(),
+                Class::Operand => "{number}".into(),
+                Class::Float => "{float}".into(),
+                Class::Any => "_".into(),
+            };
         };
         let shown: Vec<String> = parts.iter().map(|part| self.show(part)).collect();
         let borrow = |writable: bool| if writable { "&mut " } else { "&" };
-        match (head, &shown[..]) {
-            (Head::Scalar(scalar), _) => scalar.to_string(),
-            (Head::Fixed, [element, len]) => format!("[{element}; {len}]"),
-            (Head::Tuple, [only]) => format!("({only},)"),
-            (Head::Tuple, all) => format!("({})", all.join(", ")),
-            (Head::Struct(head), all) if all.len() == head.fields.len() => head.name.name.to_string(),
-            (Head::Struct(head), all) => format!("{}<{}>", head.name.name, all[head.fields.len()..].join(", ")),
-            (Head::Array, [element, rank]) if rank == "1" => format!("Array<{element}>"),
-            (Head::Array, [element, rank]) => format!("Array<{element}, {rank}>"),
-            (Head::View { writable }, [element, rank]) => match rank.parse() {
-                Ok(rank @ 2..) => format!("{}[{element}; {}]", borrow(writable), vec!["_"; rank].join(", ")),
-                _ => format!("{}[{element}]", borrow(writable)),
+        match head {
+            Head::Scalar(scalar) => scalar.to_string(),
+            Head::Fixed => format!("[{}; {}]", shown[0], shown[1]),
+            Head::Tuple => format!("({}{})", shown.join(", "), if shown.len() == 1 { "," } else { "" }),
+            Head::Struct(head) if shown.len() == head.fields.len() => head.name.name.to_string(),
+            Head::Struct(head) => format!("{}<{}>", head.name.name, shown[head.fields.len()..].join(", ")),
+            Head::Array if self.number(&parts[1]) == Some(1) => format!("Array<{}>", shown[0]),
+            Head::Array => format!("Array<{}>", shown.join(", ")),
+            Head::View { writable } => match self.number(&parts[1]) {
+                Some(rank @ 2..) => format!("{}[{}; {}]", borrow(writable), shown[0], vec!["_"; rank].join(", ")),
+                _ => format!("{}[{}]", borrow(writable), shown[0]),
             },
-            (Head::Ref { writable }, [target]) => format!("{}{target}", borrow(writable)),
-            (Head::Function, [params @ .., result]) => format!("fn({}) -> {result}", params.join(", ")),
-            (Head::Region, [element]) => format!("Region<{element}>"),
-            (Head::Opaque(ty), _) => ty.to_string(),
-            (Head::Number(number), _) => number.to_string(),
-            (Head::Never, _) => "!".into(),
-            _ => "_".into(),
+            Head::Ref { writable } => format!("{}{}", borrow(writable), shown[0]),
+            Head::Function => format!("fn({}) -> {}", shown[..shown.len() - 1].join(", "), shown[shown.len() - 1]),
+            Head::List => format!("Vec<{}>", shown[0]),
+            Head::Region => format!("Region<{}>", shown[0]),
+            Head::Opaque(ty) => ty.to_string(),
+            Head::Number(number) => number.to_string(),
+            Head::Never => "!".into(),
+            Head::Indices | Head::Unknown | Head::Error => "_".into(),
         }
     }
 }

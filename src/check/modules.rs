@@ -1,10 +1,14 @@
 //! Files, their items and imports, and the library, which is parsed a file at a time as names are asked for.
 
 use super::Program;
+use super::errors::NameError;
+use super::inputs::UndoLog;
 use super::native::Native;
-use crate::diagnostic::{Diagnostic, FileId, Span, with_stack};
+use crate::diagnostic::{Diagnostic, FileId, OrBug, Span, bug, closest, with_stack};
 use crate::syntax::{self, ast};
-use rustc_hash::FxHashMap;
+use crate::types::StructName;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -12,7 +16,9 @@ mod library {
     include!(concat!(env!("OUT_DIR"), "/library.rs"));
 }
 
-const MAX_MODULES_OPEN: usize = 200;
+pub(super) const MAX_IMPORT_DEPTH: usize = 200;
+/// The variants of the library's `Option` need no prefix.
+pub(super) const OPTION_VARIANTS: [&str; 2] = ["None", "Some"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ModuleId(pub u32);
@@ -28,20 +34,14 @@ pub struct Def {
     pub serial: u64,
     pub item: Arc<ast::Item>,
     pub module: ModuleId,
+    pub native: Option<Native>,
+    /// What it is looked up by: its name, or for a member of an `impl`, [`member_key`].
+    pub key: Arc<str>,
 }
 
-/// The kind of a function's first parameter, by which overloads differ.
-#[derive(Clone, Debug, PartialEq)]
-pub enum ParamKind {
-    Scalar,
-    Fixed,
-    Array,
-    View,
-    /// A particular struct, a tuple, or one of the host's types.
-    Named(String),
-    /// A generic with a bound, which takes only scalars.
-    AnyScalar,
-    Any,
+/// The members of one name share a key, whichever types they belong to.
+pub fn member_key(name: &str) -> Arc<str> {
+    format!("::{name}").into()
 }
 
 impl Def {
@@ -53,12 +53,41 @@ impl Def {
         if let ast::ItemKind::Function(function) = &self.item.kind { Some(function) } else { None }
     }
 
+    pub fn arity(&self) -> Option<usize> {
+        self.function().map(|function| function.params.len())
+    }
+
+    /// How many arguments a script may give it.
+    pub(super) fn argument_counts(&self) -> RangeInclusive<usize> {
+        let params = self.function().map_or(&[][..], |function| &function.params);
+        params.iter().filter(|param| param.default.is_none()).count()..=params.len()
+    }
+
+    pub(super) fn takes(&self, count: usize) -> bool {
+        self.argument_counts().contains(&count)
+    }
+
+    /// Whether it takes `self`.
+    pub fn is_method(&self) -> bool {
+        let first = self.function().and_then(|function| function.params.first());
+        self.item.owner.is_some() && first.is_some_and(|param| &*param.name.text == "self")
+    }
+
+    pub fn is_test(&self) -> bool {
+        matches!(self.item.kind, ast::ItemKind::Test(_))
+    }
+
     pub fn is_kernel(&self) -> bool {
         self.function().is_some_and(|function| function.space.is_some())
     }
 
     pub fn is_type(&self) -> bool {
-        matches!(self.item.kind, ast::ItemKind::Struct(_) | ast::ItemKind::Alias(_))
+        matches!(self.item.kind, ast::ItemKind::Struct(_) | ast::ItemKind::Enum(_) | ast::ItemKind::Alias(_))
+    }
+
+    /// Those of an enum; none for any other item.
+    pub fn variants(&self) -> &[ast::Variant] {
+        if let ast::ItemKind::Enum(variants) = &self.item.kind { variants } else { &[] }
     }
 
     pub fn is_const(&self) -> bool {
@@ -66,25 +95,46 @@ impl Def {
     }
 
     pub fn has_attribute(&self, name: &str) -> bool {
-        self.item.attributes.iter().any(|own| &*own.text == name)
+        self.item.attributes.iter().any(|attribute| &*attribute.text == name)
     }
 
-    pub fn native(&self) -> Option<Native> {
-        let function = self.function().filter(|function| function.body.is_none())?;
-        match self.module {
-            ModuleId::LIBRARY => Native::named(self.name(), function.params.len()),
-            ModuleId::APPLICATION => Some(Native::Registered(self.serial)),
-            _ => None,
-        }
+    /// Whether it is a function that the library has gained since its first release.
+    pub(super) fn is_added(&self) -> bool {
+        self.module == ModuleId::LIBRARY && self.has_attribute("added")
+    }
+
+    /// Its text, up to the body of a function.
+    pub fn signature_span(&self) -> Span {
+        let body = self.function().and_then(|function| function.body.as_ref());
+        Span { end: body.map_or(self.item.span.end, |body| body.span.start), ..self.item.span }
+    }
+
+    pub(super) fn struct_name(&self) -> StructName {
+        StructName { name: self.name().clone(), origin: self.module.0 }
     }
 }
 
-#[derive(Clone, Default)]
+/// A `use`, with the name after its `as`.
+pub(super) type Import = (Option<Arc<str>>, ModuleId);
+
+#[derive(Default)]
 pub struct Module {
     /// The folder that its imports are relative to.
     pub folder: PathBuf,
     pub items: FxHashMap<Arc<str>, Vec<Arc<Def>>>,
-    pub imports: Vec<(Option<Arc<str>>, ModuleId)>,
+    pub imports: Vec<Import>,
+    /// For each name, the names of the items that have looked it up.
+    pub(super) users: FxHashMap<Arc<str>, FxHashSet<Arc<str>>>,
+    pub undo: UndoLog,
+
+    /// The file that it was imported from.
+    pub(super) path: Option<PathBuf>,
+    /// The files that it imports, directly or not.
+    pub(super) held: Vec<ModuleId>,
+    /// Its reference count.
+    pub(super) holders: usize,
+    /// The text of each committed input that has items, with how many of those still stand.
+    pub(super) texts: FxHashMap<FileId, usize>,
 }
 
 impl Module {
@@ -96,61 +146,88 @@ impl Module {
     }
 }
 
-/// How near a definition stands to the code that names it. The nearer wins a tie.
+/// Where an item comes from, as seen by the code that names it. A later variant hides an earlier one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Nearness {
+pub enum Precedence {
     Library,
     Registered,
     Imported,
-    Own,
+    Local,
 }
 
+pub(super) type Candidate = (Precedence, Arc<Def>);
+
 impl Program {
+    /// An empty module, which lasts until [`Self::release`].
     pub fn new_module(&mut self, folder: &Path) -> ModuleId {
-        self.modules.push(Module { folder: folder.to_owned(), ..Module::default() });
-        ModuleId(self.modules.len() as u32 - 1)
+        self.add_module(Module { folder: folder.to_owned(), holders: 1, ..Module::default() })
+    }
+
+    fn add_module(&mut self, module: Module) -> ModuleId {
+        let id = ModuleId(self.next_module);
+        self.next_module = id.0.checked_add(1).or_bug("there have been 2^32 modules");
+        self.modules.insert(id, module);
+        id
     }
 
     pub fn module(&self, id: ModuleId) -> &Module {
-        &self.modules[id.0 as usize]
+        self.modules.get(&id).or_bug("a released module is used")
     }
 
     /// Makes the imports of a module's next inputs relative to `folder`.
-    #[cfg(feature = "cli")]
     pub fn set_folder(&mut self, id: ModuleId, folder: &Path) {
         self.module_mut(id).folder = folder.to_owned();
     }
 
     pub(super) fn module_mut(&mut self, id: ModuleId) -> &mut Module {
-        &mut self.modules[id.0 as usize]
+        self.modules.get_mut(&id).or_bug("a released module is used")
     }
 
     fn define(&mut self, module: ModuleId, item: &Arc<ast::Item>) -> Arc<Def> {
-        let def = Arc::new(Def { serial: super::next_serial(), item: item.clone(), module });
-        if !matches!(item.kind, ast::ItemKind::Test(_)) {
-            self.module_mut(module).items.entry(def.name().clone()).or_default().push(def.clone());
+        let serial = super::next_serial();
+        let native = match (&item.kind, module) {
+            (ast::ItemKind::Function(ast::Function { body: None, params, .. }), ModuleId::LIBRARY) => {
+                Some(Native::named(&item.name.text, params.len()))
+            }
+            (ast::ItemKind::Function(_), ModuleId::APPLICATION) => Some(Native::Registered(serial)),
+            _ => None,
+        };
+        let key = if item.owner.is_some() { member_key(&item.name.text) } else { item.name.text.clone() };
+        let def = Arc::new(Def { serial, item: item.clone(), module, native, key });
+        if !def.is_test() {
+            let namesakes = self.module_mut(module).items.entry(def.key.clone()).or_default();
+            namesakes.push(def.clone());
+            if module == ModuleId::LIBRARY {
+                // The first of those that fit alike is called, whatever order the library's files were needed in.
+                namesakes.sort_by_key(|def| (def.is_added(), def.item.span));
+            }
         }
         def
     }
 
     /// Adds the items among `statements` to a module. Returns them, after those of the files newly imported.
     pub(super) fn declare(&mut self, module: ModuleId, statements: &[ast::Stmt], depth: usize) -> Vec<Arc<Def>> {
-        let (mut imported, mut own) = (Vec::new(), Vec::new());
+        let (mut imported, mut local) = (Vec::new(), Vec::new());
         for statement in statements {
             let ast::Stmt::Item(item) = statement else { continue };
             match &item.kind {
                 ast::ItemKind::Use { alias } => match self.import(module, &item.name, depth, &mut imported) {
                     Ok(other) => {
-                        let alias = alias.as_ref().map(|name| name.text.clone());
-                        self.module_mut(module).imports.push((alias, other));
+                        let import = (alias.as_ref().map(|name| name.text.clone()), other);
+                        let imports = &mut self.module_mut(module).imports;
+                        // A later alias hides an earlier one, but the same file again under no name adds nothing.
+                        if alias.is_some() || !imports.contains(&import) {
+                            imports.push(import);
+                        }
                     }
                     Err(error) => self.errors.push(error),
                 },
+                ast::ItemKind::Impl(members) => local.extend(members.iter().map(|member| self.define(module, member))),
                 ast::ItemKind::Test(_) if depth > 0 => {}
-                _ => own.push(self.define(module, item)),
+                _ => local.push(self.define(module, item)),
             }
         }
-        imported.extend(own);
+        imported.extend(local);
         imported
     }
 
@@ -162,22 +239,25 @@ impl Program {
         defs: &mut Vec<Arc<Def>>,
     ) -> Result<ModuleId, Diagnostic> {
         let file = self.module(from).folder.join(&*path.text);
-        let refuse = |why: String| Diagnostic::refusal(path.span, format!("cannot import `{}`: {why}", file.display()));
-        if depth > MAX_MODULES_OPEN {
-            return Err(refuse(format!("imports nest more than {MAX_MODULES_OPEN} deep")));
+        let refuse = |error: Diagnostic| error.with(NameError::Unreadable { path: file.clone() }).at(path.span);
+        if depth > MAX_IMPORT_DEPTH {
+            return Err(refuse(NameError::ImportsTooDeep.into()));
         }
         let (identity, text) = (self.read_source)(&file).map_err(refuse)?;
-        if let Some((known, module)) = self.files.get(&identity)
-            && *known == blake3::hash(text.as_bytes())
-        {
-            return Ok(*module);
+        let hash = blake3::hash(text.as_bytes());
+        let known = self.files.get(&identity).filter(|(known, _)| *known == hash).map(|(_, module)| *module);
+        let mut imports = self.module(from).imports.clone();
+        imports.retain(|(_, other)| Some(*other) == known || self.module(*other).path.as_ref() != Some(&identity));
+        self.module_mut(from).imports = imports;
+        if let Some(module) = known {
+            return Ok(module);
         }
         let (id, source) = self.sources.add(&file.display().to_string(), &text);
-        let statements = syntax::parse(id, &source.text)?;
-        let module = self.new_module(file.parent().unwrap_or(Path::new("")));
-        if let Some((_, outdated)) = self.files.insert(identity, (blake3::hash(text.as_bytes()), module)) {
-            self.module_mut(from).imports.retain(|(_, import)| *import != outdated);
-        }
+        let statements = syntax::parse(id, &source.text).inspect_err(|_| self.module_mut(from).undo.texts.push(id))?;
+        let folder = file.parent().unwrap_or(Path::new("")).to_owned();
+        let module = self.add_module(Module { folder, path: Some(identity.clone()), ..Module::default() });
+        self.module_mut(module).undo.texts.push(id);
+        self.files.insert(identity, (hash, module));
         defs.extend(with_stack(|| self.declare(module, &statements, depth + 1)));
         Ok(module)
     }
@@ -193,27 +273,28 @@ impl Program {
                 self.sources.insert(id, path, text.into());
                 match parsed[index].get_or_init(|| syntax::parse(id, text)) {
                     Ok(statements) => drop(self.declare(ModuleId::LIBRARY, statements, 1)),
-                    Err(error) => self.errors.push(error.clone()),
+                    Err(error) => bug!("{path} does not parse: {error}"),
                 }
             }
         }
     }
 
-    /// Every item that `name` may mean in `module`, nearest first.
-    pub fn lookup(&mut self, module: ModuleId, name: &str) -> Vec<(Nearness, Arc<Def>)> {
+    /// Every item that `name` may mean in `module`, in order of precedence.
+    pub fn lookup(&mut self, module: ModuleId, name: &str) -> Vec<Candidate> {
         self.load_library_files(name);
-        let mut places = vec![(Nearness::Own, module)];
-        if !name.starts_with('_') {
+        let mut places = vec![(Precedence::Local, module)];
+        if !name.trim_start_matches("::").starts_with('_') {
             for (_, import) in self.module(module).imports.iter().filter(|(alias, _)| alias.is_none()) {
                 if places.iter().all(|(_, seen)| seen != import) {
-                    places.push((Nearness::Imported, *import));
+                    places.push((Precedence::Imported, *import));
                 }
             }
-            let everywhere = [(Nearness::Registered, ModuleId::APPLICATION), (Nearness::Library, ModuleId::LIBRARY)];
+            let everywhere =
+                [(Precedence::Registered, ModuleId::APPLICATION), (Precedence::Library, ModuleId::LIBRARY)];
             places.extend(everywhere.into_iter().filter(|(_, id)| module != ModuleId::LIBRARY && module != *id));
         }
         let defs = |id: ModuleId| self.module(id).items.get(name).into_iter().flatten();
-        places.into_iter().flat_map(|(near, id)| defs(id).map(move |def| (near, def.clone()))).collect()
+        places.into_iter().flat_map(|(precedence, id)| defs(id).map(move |def| (precedence, def.clone()))).collect()
     }
 
     pub fn aliased(&self, module: ModuleId, alias: &str) -> Option<ModuleId> {
@@ -221,27 +302,22 @@ impl Program {
     }
 
     /// The items that a path may mean in `module`.
-    pub(super) fn lookup_path(
-        &mut self,
-        module: ModuleId,
-        path: &ast::Path,
-    ) -> Result<Vec<(Nearness, Arc<Def>)>, Diagnostic> {
-        let Some(prefix) = &path.prefix else { return Ok(self.lookup(module, &path.name.text)) };
-        let refuse = |span: Span, message: String| Diagnostic::refusal(span, message);
-        let Some(other) = self.aliased(module, &prefix.text) else {
+    pub(super) fn lookup_path(&mut self, module: ModuleId, path: &ast::Path) -> Result<Vec<Candidate>, Diagnostic> {
+        let Some(written) = &path.prefix else { return Ok(self.lookup(module, &path.name.text)) };
+        let prefix = &written.name;
+        let Some(other) = written.as_bare().and_then(|_| self.aliased(module, &prefix.text)) else {
             let aliases = self.module(module).imports.iter().filter_map(|(alias, _)| alias.as_deref());
-            return Err(
-                refuse(prefix.span, format!("no import is named `{}`", prefix.text)).suggest(&prefix.text, aliases)
-            );
+            let similar = closest(&prefix.text, aliases);
+            return Err(NameError::NoImport { name: prefix.text.clone(), similar }.at(prefix.span));
         };
-        let name = &path.name;
-        match self.module(other).items.get(&name.text) {
-            Some(_) if name.text.starts_with('_') => {
-                Err(refuse(name.span, format!("`{}` is private to its file", name.text)))
+        let (name, span, items) = (path.name.text.clone(), path.name.span, &self.module(other).items);
+        match items.get(&name) {
+            Some(_) if name.starts_with('_') => Err(NameError::Private { name }.at(span)),
+            Some(defs) => Ok(defs.iter().map(|def| (Precedence::Local, def.clone())).collect()),
+            None => {
+                let similar = closest(&name, items.keys().filter(|other| !other.starts_with('_')));
+                Err(NameError::NoItem { prefix: prefix.text.clone(), name, similar }.at(span))
             }
-            Some(defs) => Ok(defs.iter().map(|def| (Nearness::Own, def.clone())).collect()),
-            None => Err(refuse(name.span, format!("`{}` has no item `{}`", prefix.text, name.text))
-                .suggest(&name.text, self.module(other).items.keys())),
         }
     }
 
@@ -251,6 +327,17 @@ impl Program {
         let imported = imports.flat_map(|(_, id)| self.module(*id).items.keys().map(|name| &**name));
         let imported = imported.chain(self.module(ModuleId::APPLICATION).items.keys().map(|name| &**name));
         let public = imported.chain(library::NAMES.iter().map(|(name, _)| *name)).filter(|name| !name.starts_with('_'));
-        public.chain(self.module(module).items.keys().map(|name| &**name)).collect()
+        let all = public.chain(self.module(module).items.keys().map(|name| &**name));
+        all.filter(|name| !name.starts_with("::")).chain(OPTION_VARIANTS).collect()
+    }
+
+    /// The members of any `impl` that `module` can reach.
+    pub fn visible_members(&mut self, module: ModuleId) -> Vec<Arc<Def>> {
+        library::NAMES
+            .iter()
+            .filter(|(name, _)| name.starts_with("::"))
+            .for_each(|(name, _)| self.load_library_files(name));
+        let files = self.module(module).held.iter().chain([&module, &ModuleId::LIBRARY]);
+        files.flat_map(|id| self.module(*id).defs()).filter(|def| def.item.owner.is_some()).collect()
     }
 }

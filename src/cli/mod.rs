@@ -1,6 +1,7 @@
 //! The `gk` command. It uses only the public API.
 
 mod pes;
+mod profile;
 mod repl;
 mod script_help;
 mod terminal;
@@ -30,6 +31,9 @@ struct Options {
     /// Leave the index checks out of a script's kernels, to measure their cost. A bad index then corrupts memory
     #[arg(long, global = true, conflicts_with = "pes")]
     unchecked: bool,
+    /// After a script has run, show what each of its kernels and calls of the library has cost
+    #[arg(long, global = true, conflicts_with = "pes")]
+    profile: bool,
     #[command(subcommand)]
     command: Option<Command>,
     /// A script to run
@@ -49,7 +53,12 @@ enum Command {
         params: Vec<(String, String)>,
     },
     /// Check a script without running it
-    Check { file: PathBuf },
+    Check {
+        file: PathBuf,
+        /// Fail if there is a warning
+        #[arg(long)]
+        strict: bool,
+    },
     /// Run the `test` blocks of files, and of all .gk files in folders
     Test {
         #[arg(required = true)]
@@ -109,38 +118,51 @@ impl From<Error> for Failed {
     fn from(error: Error) -> Failed {
         if error.kind() == ErrorKind::Cancelled {
             return Failed(OUTPUT_CLOSED);
+        } else if let Some(status) = error.exit_status() {
+            return Failed(status);
         }
         complain(&error);
         Failed(if error.kind() == ErrorKind::Refused { REFUSED } else { FAULT })
     }
 }
 
+fn fail(status: u8, reason: impl std::fmt::Display) -> Failed {
+    complain(format_args!("error: {reason}"));
+    Failed(status)
+}
+
 fn say(text: impl std::fmt::Display) -> Result<(), Failed> {
-    writeln!(io::stdout().lock(), "{text}").map_err(|error| {
-        if error.kind() == io::ErrorKind::BrokenPipe {
-            return Failed(OUTPUT_CLOSED);
-        }
-        complain(format_args!("error: cannot print: {error}"));
-        Failed(FAULT)
+    writeln!(io::stdout().lock(), "{text}").map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => Failed(OUTPUT_CLOSED),
+        _ => fail(FAULT, format_args!("cannot print: {error}")),
     })
 }
 
 fn builder(device: Option<&str>) -> Builder {
     let builder = Engine::builder().color(terminal::takes_color(io::stderr()));
-    device.into_iter().fold(builder, Builder::device).on_warning(|warning| complain(format_args!("warning: {warning}")))
+    device.into_iter().fold(builder, Builder::device).on_warning(warn)
+}
+
+fn warn(warning: &str) {
+    complain(format_args!("warning: {warning}"));
+}
+
+fn check(script: &gk::Script, is_strict: bool) -> Result<(), Failed> {
+    let warnings = gk::unstable::warnings(script);
+    warnings.iter().for_each(|warning| warn(warning));
+    if is_strict && !warnings.is_empty() { Err(fail(REFUSED, "`--strict` allows no warning")) } else { Ok(()) }
 }
 
 fn build(builder: Builder) -> Result<Engine, Error> {
     builder.build().inspect(|engine| gk::unstable::watch_loads(engine, terminal::show_progress))
 }
 
-fn engine(device: Option<&str>) -> Result<Engine, Error> {
-    build(builder(device))
+/// What runs nothing needs no device, whichever is named. Its warnings are shown by `gk check`, or when it runs.
+fn checker() -> Result<Engine, Error> {
+    build(builder(Some("auto")).on_warning(|_| {}))
 }
 
-fn perform(Options { device, pes, unchecked, command, file, params }: Options) -> Result<(), Failed> {
-    // What runs nothing needs no device, whichever is named.
-    let checker = || engine(Some("auto"));
+fn perform(Options { device, pes, unchecked, profile, command, file, params }: Options) -> Result<(), Failed> {
     // SAFETY: with this flag the user vouches for the script's indices.
     let settings =
         || if unchecked { unsafe { builder(device.as_deref()).unchecked() } } else { builder(device.as_deref()) };
@@ -148,23 +170,26 @@ fn perform(Options { device, pes, unchecked, command, file, params }: Options) -
     match command.or(file.map(|file| Command::Run { file, params })) {
         Some(Command::Run { file, params }) => pes::take_part(|job| {
             if let Some(count) = pes.filter(|count| *count as usize != job.num_pes()) {
-                pes::require_alone(job, count)?;
+                if let started @ 2.. = job.num_pes() {
+                    let reason = format!("`--pes` asks for {count}, but the launcher has started {started} PEs");
+                    return Err(fail(REFUSED, reason));
+                }
                 // What is refused is said once, before any PE starts.
                 checker()?.check_file(&file)?.check_params(&borrowed(&params))?;
                 return pes::launch(count, device.as_deref(), &file, &params);
             }
             let script = runner()?.check_file(file)?;
-            let outcome = script.run(&borrowed(&params));
+            let params = borrowed(&params);
+            let outcome =
+                if profile { gk::unstable::profile(&script, &params, profile::show) } else { script.run(&params) };
             // The process is about to end, which frees everything far sooner.
             std::mem::forget(script);
             Ok(outcome?)
         }),
-        _ if pes.is_some() => {
-            complain("error: `--pes` is for running a script: `gk run FILE --pes N`");
-            Err(Failed(REFUSED))
-        }
+        _ if pes.is_some() => Err(fail(REFUSED, "`--pes` is for running a script: `gk run FILE --pes N`")),
+        _ if profile => Err(fail(REFUSED, "`--profile` is for running a script; the REPL has `:profile`")),
         None => pes::take_part(|_| repl::run(settings())),
-        Some(Command::Check { file }) => Ok(checker()?.check_file(file).map(drop)?),
+        Some(Command::Check { file, strict }) => check(&checker()?.check_file(file)?, strict),
         Some(Command::Test { paths }) => pes::take_part(|_| tests::run(&runner()?, &paths)),
         Some(Command::Emit { file, kernel, values, to }) => {
             let target = [Target::Ir, Target::Cuda, Target::Ptx, Target::Asm][to as usize];
@@ -190,12 +215,13 @@ fn start() -> Result<(), Failed> {
     match Options::try_parse() {
         Ok(options) => perform(options),
         Err(error) => match script_help::script_asked_about() {
-            Some(file) => script_help::show(&file, &engine(Some("auto"))?.check_file(&file)?),
+            Some(file) => script_help::show(&file, &checker()?.check_file(&file)?),
             None => error.exit(),
         },
     }
 }
 
 pub fn main() -> ExitCode {
+    gk::unstable::keep_cuda_contexts_current();
     start().map_or_else(|Failed(status)| status.into(), |()| ExitCode::SUCCESS)
 }

@@ -1,6 +1,6 @@
 //! Several PEs: starting them through `mpiexec`, and taking part as one.
 
-use super::{FAULT, Failed, REFUSED, complain};
+use super::{FAULT, Failed, REFUSED, fail};
 use gk::Job;
 use std::env;
 use std::io;
@@ -17,26 +17,18 @@ const OPEN_MPI_DEFAULTS: [(&str, &str); 4] = [
 
 /// Does `work` as a PE of the job, if there is one. It ends with all the others, and its failure ends them all.
 pub fn take_part(work: impl FnOnce(&Job) -> Result<(), Failed>) -> Result<(), Failed> {
-    let job = Job::join()?;
+    let job = Job::join_if_offered()?;
     match work(&job).and_then(|()| Ok(job.finish()?)) {
         Err(Failed(status)) if job.num_pes() > 1 => job.abort(status),
         outcome => outcome,
     }
 }
 
-pub fn require_alone(job: &Job, wanted: u32) -> Result<(), Failed> {
-    if job.num_pes() == 1 {
-        return Ok(());
-    }
-    complain(format_args!("error: `--pes` asks for {wanted}, but the launcher has started {} PEs", job.num_pes()));
-    Err(Failed(REFUSED))
-}
-
 /// `GK_MPIEXEC`, or the one on the path, or the one installed beside gk.
-fn find_launcher(own: &Path) -> Option<PathBuf> {
+fn find_launcher(gk: &Path) -> Option<PathBuf> {
     env::var_os("GK_MPIEXEC").filter(|name| !name.is_empty()).map(PathBuf::from).or_else(|| {
         let path = env::var_os("PATH").unwrap_or_default();
-        let folders = env::split_paths(&path).chain(own.parent().map(Path::to_owned));
+        let folders = env::split_paths(&path).chain(gk.parent().map(Path::to_owned));
         folders.map(|folder| folder.join("mpiexec")).find(|program| program.is_file())
     })
 }
@@ -56,17 +48,12 @@ fn tie_to_this_process(command: &mut Command) {
 
 /// Runs a script on `count` new processes.
 pub fn launch(count: u32, device: Option<&str>, file: &Path, params: &[(String, String)]) -> Result<(), Failed> {
-    let refuse = |why: String| {
-        complain(format_args!(
-            "error: cannot start {count} PEs: {why}\n\
-             help: install MPICH (`pip install mpich`) or Open MPI, and put its `mpiexec` on the PATH or in `GK_MPIEXEC`"
-        ));
-        Failed(REFUSED)
-    };
-    let own = env::current_exe().map_err(|error| refuse(format!("cannot find gk itself: {error}")))?;
-    let launcher = find_launcher(&own).ok_or_else(|| refuse("`mpiexec` was not found".into()))?;
+    let help = "install MPICH (`pip install mpich`) or Open MPI, and put its `mpiexec` on the PATH or in `GK_MPIEXEC`";
+    let refuse = |why: String| fail(REFUSED, format_args!("cannot start {count} PEs: {why}\nhelp: {help}"));
+    let gk = env::current_exe().map_err(|error| refuse(format!("cannot find gk itself: {error}")))?;
+    let launcher = find_launcher(&gk).ok_or_else(|| refuse("`mpiexec` was not found".into()))?;
     let mut command = Command::new(&launcher);
-    command.args(["-n", &count.to_string()]).arg(own).arg("run").args(device.map(|name| format!("--device={name}")));
+    command.args(["-n", &count.to_string()]).arg(gk).arg("run").args(device.map(|name| format!("--device={name}")));
     command.arg("--").arg(file).args(params.iter().map(|(name, value)| format!("{name}={value}")));
     command.envs(OPEN_MPI_DEFAULTS.into_iter().filter(|(name, _)| env::var_os(name).is_none()));
     #[cfg(target_os = "linux")]

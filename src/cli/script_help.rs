@@ -3,7 +3,6 @@
 use super::{Failed, Options, say};
 use clap::{Arg, ArgAction, CommandFactory};
 use gk::Script;
-use gk::unstable::{Parameter, parameters};
 use std::path::{Path, PathBuf};
 
 /// The script that the command line would run, were it not asking for help.
@@ -14,14 +13,9 @@ pub fn script_asked_about() -> Option<PathBuf> {
 }
 
 pub fn show(file: &Path, script: &Script) -> Result<(), Failed> {
-    let all = parameters(script);
+    let all = gk::unstable::parameters(script);
     if all.is_empty() {
         return say(format_args!("Usage: gk run {}\n\nThis script has no parameters.", file.display()));
     }
-    say(format_args!("Usage: gk run {} [NAME=VALUE]...\n\nParameters:", file.display()))?;
-    for Parameter { name, ty, default, doc } in all {
-        say(format_args!("  {name}: {ty} = {default}"))?;
-        doc.lines().try_for_each(|line| say(format_args!("      {line}")))?;
-    }
-    Ok(())
+    say(format_args!("Usage: gk run {} [NAME=VALUE]...\n\nParameters:\n{}", file.display(), all.join("\n")))
 }

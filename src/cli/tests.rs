@@ -1,6 +1,6 @@
 //! `gk test`.
 
-use super::{FAULT, Failed, REFUSED, complain, say};
+use super::{FAULT, Failed, REFUSED, complain, fail, say};
 use gk::{Engine, ErrorKind};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -25,8 +25,7 @@ pub fn run(engine: &Engine, paths: &[PathBuf]) -> Result<(), Failed> {
         if !path.is_dir() {
             files.push(path.clone());
         } else if let Err(error) = find_scripts(path, &mut files) {
-            complain(format_args!("error: cannot read {}: {error}", path.display()));
-            return Err(Failed(REFUSED));
+            return Err(fail(REFUSED, format_args!("cannot read {}: {error}", path.display())));
         }
     }
     let (mut passed, mut failed, mut refused) = (0, 0, 0);

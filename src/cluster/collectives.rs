@@ -1,9 +1,9 @@
 //! Collectives on packed data.
 
 use super::Team;
+use super::handshake::{Call, Collective, Entry, from_bytes, to_bytes};
 use super::job::Job;
-use super::meeting::{Call, Collective, Entry};
-use crate::diagnostic::Result;
+use crate::diagnostic::{Result, bug};
 use crate::runtime::{Array, Layout, Session, host_bytes};
 use crate::types::arithmetic::{Binary, binary};
 use crate::types::{Scalar, Type};
@@ -28,16 +28,16 @@ fn combine(op: Binary, element: &Type, left: &mut [u8], right: &[u8]) {
         (_, Type::Scalar(scalar)) => combine_scalars(op, *scalar, left, right),
         (_, record) => {
             for start in (0..left.len()).step_by(record.size().max(1)) {
-                record.each_scalar(start, &mut |ty, at| {
-                    combine_scalars(op, ty, &mut left[at..][..ty.size()], &right[at..])
+                record.each_scalar(start, &mut |ty, offset| {
+                    combine_scalars(op, ty, &mut left[offset..][..ty.size()], &right[offset..])
                 });
             }
         }
     }
 }
 
-/// The data of all PEs, if it all came with the meeting.
-fn brought(entries: &[Entry]) -> Option<Vec<&[u8]>> {
+/// The data of all PEs, if all of it was sent inline.
+fn inline_data(entries: &[Entry]) -> Option<Vec<&[u8]>> {
     entries.iter().map(Entry::data).collect()
 }
 
@@ -56,7 +56,7 @@ impl Job {
 
 impl Team {
     pub fn barrier(&self, session: &mut Session) -> Result<()> {
-        self.meet(session, Call::of(Collective::Barrier), &[]).map(drop)
+        self.handshake(session, Call::of(Collective::Barrier), &[]).map(drop)
     }
 
     /// The data of all PEs, a plain value or an array of type `ty`, combined from left to right with `Add`, `Min` or
@@ -72,13 +72,14 @@ impl Team {
         let collective = match op {
             Binary::Min => Collective::Min,
             Binary::Max => Collective::Max,
-            _ => Collective::Sum,
+            Binary::Add => Collective::Sum,
+            _ => bug!("PEs are combined with {op:?}"),
         };
-        let Some((mut job, entries)) = self.meet(session, Call::of(collective).on(ty).shaped(shape), data)? else {
+        let Some((job, entries)) = self.handshake(session, Call::of(collective).on(ty).shaped(shape), data)? else {
             return owned(data);
         };
         let (element, pes) = (ty.element().innermost(), self.size());
-        if let Some(all) = brought(&entries) {
+        if let Some(all) = inline_data(&entries) {
             let mut result = all[0].to_vec();
             all[1..].iter().for_each(|next| combine(op, element, &mut result, next));
             return Ok(result);
@@ -87,9 +88,9 @@ impl Team {
         let block = data.len().min(ROUND).div_ceil(pes).next_multiple_of(element.size());
         let (mut result, mut blocks) =
             (job.buffer(data.len().next_multiple_of(block * pes))?, job.buffer(block * pes)?);
-        let communicator = job.membership(self.key())?.communicator;
-        for (own, round) in data.chunks(block * pes).zip(result.chunks_mut(block * pes)) {
-            round[..own.len()].copy_from_slice(own);
+        let communicator = job.communicator(self);
+        for (part, round) in data.chunks(block * pes).zip(result.chunks_mut(block * pes)) {
+            round[..part.len()].copy_from_slice(part);
             // SAFETY: both buffers hold a block for each PE.
             unsafe { job.mpi.all_to_all(communicator, block, round, &mut blocks)? };
             let (first, others) = blocks.split_at_mut(block);
@@ -101,7 +102,7 @@ impl Team {
         Ok(result)
     }
 
-    /// The data of all PEs in their order, and the sum of their first extents. Only the others must agree.
+    /// The data of all PEs in their order, and the sum of their first extents. Only the other extents must agree.
     pub fn gather(
         &self,
         session: &mut Session,
@@ -112,30 +113,26 @@ impl Team {
         let (rows, row) = (shape[0], &shape[1..]);
         let call = Call::of(Collective::Gather).on(element).shaped(row);
         let row_bytes = row.iter().product::<usize>() * element.size();
-        // Rows of no bytes cannot be counted from their data, so their number stands in for it.
+        // Rows of no bytes cannot be counted from their data, so their number is sent instead.
         let count = rows.to_le_bytes();
         let data = if row_bytes == 0 { &count } else { data };
-        let Some((mut job, entries)) = self.meet(session, call, data)? else {
+        let Some((job, entries)) = self.handshake(session, call, data)? else {
             return Ok((owned(&data[..rows * row_bytes])?, rows));
         };
-        let all = match brought(&entries) {
+        let all = match inline_data(&entries) {
             Some(all) => all.concat(),
             None => {
-                let mut all = job.buffer(entries.iter().map(Entry::len).sum())?;
+                let mut all = job.buffer(entries.iter().map(|entry| entry.len).sum())?;
                 let mut rest = &mut all[..];
-                let mut parts: Vec<_> = entries.iter().filter_map(|entry| rest.split_off_mut(..entry.len())).collect();
+                let mut parts: Vec<_> = entries.iter().filter_map(|entry| rest.split_off_mut(..entry.len)).collect();
                 parts[self.pe()].copy_from_slice(data);
-                let communicator = job.membership(self.key())?.communicator;
-                job.mpi.broadcast(communicator, parts.into_iter().enumerate())?;
+                job.mpi.broadcast(job.communicator(self), parts.into_iter().enumerate())?;
                 all
             }
         };
         Ok(match all.len().checked_div(row_bytes) {
             Some(rows) => (all, rows),
-            None => (
-                Vec::new(),
-                all.as_chunks().0.iter().map(|rows| usize::from_le_bytes(*rows)).fold(0, usize::saturating_add),
-            ),
+            None => (Vec::new(), from_bytes(&all).into_iter().fold(0, usize::saturating_add)),
         })
     }
 
@@ -143,27 +140,24 @@ impl Team {
     pub fn broadcast(&self, session: &mut Session, ty: &Type, root: usize, data: &[u8]) -> Result<Vec<u8>> {
         let call = Call::of(Collective::Broadcast).on(ty).rooted(root);
         let data = if root == self.pe() { data } else { &[] };
-        let Some((mut job, entries)) = self.meet(session, call, data)? else { return owned(data) };
+        let Some((job, entries)) = self.handshake(session, call, data)? else { return owned(data) };
         if let Some(short) = entries[root].data() {
             return Ok(short.to_vec());
         }
-        let mut result = job.buffer(entries[root].len())?;
+        let mut result = job.buffer(entries[root].len)?;
         result[..data.len()].copy_from_slice(data);
-        let communicator = job.membership(self.key())?.communicator;
-        job.mpi.broadcast(communicator, [(root, &mut result[..])].into_iter())?;
+        job.mpi.broadcast(job.communicator(self), [(root, &mut result[..])].into_iter())?;
         Ok(result)
     }
 
     /// A copy of the root's array, whatever its shape, on the current device.
-    pub fn broadcast_array(&self, session: &mut Session, ty: &Type, root: usize, own: &Array) -> Result<Array> {
-        let shape: Vec<u8> = own.layout().extents().iter().flat_map(|extent| extent.to_le_bytes()).collect();
-        let shape = self.broadcast(session, ty, root, &shape)?;
-        let shape: Vec<usize> = shape.as_chunks().0.iter().map(|extent| usize::from_le_bytes(*extent)).collect();
+    pub fn broadcast_array(&self, session: &mut Session, ty: &Type, root: usize, array: &Array) -> Result<Array> {
+        let shape = from_bytes(&self.broadcast(session, ty, root, &to_bytes(array.layout().extents()))?);
         let data = match root == self.pe() {
-            true => session.with_bytes(own, |session, data| self.broadcast(session, ty, root, data))?,
+            true => session.with_bytes(array, |session, data| self.broadcast(session, ty, root, data))?,
             false => self.broadcast(session, ty, root, &[])?,
         };
         let device = session.device()?.clone();
-        session.upload(&device, Layout::contiguous(&shape, own.layout().element_size)?, &data)
+        session.upload(&device, Layout::contiguous(&shape, array.layout().element_size)?, &data)
     }
 }

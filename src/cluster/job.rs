@@ -1,35 +1,38 @@
 //! This process's part in a job: joining it, keeping MPI going, and leaving it.
 
 use super::deadlock::Probes;
+use super::errors::{MpiError, TeamError};
+use super::handshake::{Call, Collective};
 use super::heap::Heap;
-use super::library::{self, HOW_TO_CHOOSE};
-use super::meeting::{Call, Collective, Entries};
-use super::mpi::{Communicator, Mpi, Window};
+use super::library::{self, Mpi};
+use super::mpi::{Communicator, Window};
 use super::{Launcher, Team};
-use crate::diagnostic::{Diagnostic, ErrorKind, Result};
+use crate::diagnostic::{Diagnostic, ErrorKind, OrBug, Result, bug};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::thread;
 use std::time::Duration;
 
-const BETWEEN_SERVICES: Duration = Duration::from_millis(1);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(1);
 /// A launcher that is told to abort drops the output that it has not yet passed on.
 const OUTPUT_GRACE: Duration = Duration::from_millis(200);
 
 static WORLD: OnceLock<Result<Team>> = OnceLock::new();
 static JOB: Mutex<Option<Job>> = Mutex::new(None);
 
+pub type JobGuard = MappedMutexGuard<'static, Job>;
+
 pub struct Job {
     pub mpi: Mpi,
     pub world: Communicator,
     /// This PE's teams of more than one, by their keys: an order that all PEs agree on.
     pub teams: BTreeMap<u64, Membership>,
-    pub entries: Entries,
-    pub probes: Probes,
-    /// See [`Job::prepare_turns`].
-    pub turns: Option<Window>,
+    pub probes: RefCell<Probes>,
+    /// See [`Job::make_window_lock`].
+    pub window_lock: Option<Window>,
     pub pes_on_this_machine: usize,
     /// Whether gk initialised MPI, and so finalises it.
     owns_mpi: bool,
@@ -39,70 +42,72 @@ pub struct Job {
 pub struct Membership {
     pub team: Team,
     pub communicator: Communicator,
-    /// How many of the team's meetings this PE has come to.
-    pub meetings: u64,
+    /// How many of the team's handshakes this PE has begun.
+    pub handshakes: u64,
     pub heap: Heap,
 }
 
 /// The team of all PEs. The first call joins the job, if there is one.
 pub fn world() -> Result<Team> {
-    WORLD.get_or_init(join).clone()
+    WORLD.get_or_init(|| join().map_err(Diagnostic::into_refusal)).clone()
+}
+
+/// The number of PEs, which is 1 until the job has been joined.
+pub fn joined_size() -> usize {
+    if let Some(Ok(world)) = WORLD.get() { world.size() } else { 1 }
 }
 
 fn join() -> Result<Team> {
     let launcher = Launcher::of_this_process();
     let mpi = match (library::already_loaded(), launcher) {
-        (Some(Ok(library)), _) => Mpi::new(library),
+        (Some(Ok(mpi)), _) => mpi,
         (Some(Err(error)), Some(_)) => return Err(error),
-        (None, Some(launcher)) => Mpi::new(library::load(launcher)?),
+        (None, Some(launcher)) => library::load(launcher)?,
         (_, None) => return Ok(Team::new(vec![0], 0)),
     };
-    let owns_mpi = !mpi.is_initialised();
+    let (owns_mpi, library) = (!mpi.is_initialised(), mpi.name.clone());
     match owns_mpi {
         true if launcher.is_none() => return Ok(Team::new(vec![0], 0)),
         // It would end the process with a message that does not say what to do.
-        true if launcher.is_some_and(|launcher| launcher.is_open_mpi) && !mpi.speaks_pmix() => {
-            return Err(mismatch(format!("the launcher is Open MPI's, and {} is not", mpi.name())));
+        true if launcher.is_some_and(|launcher| launcher.is_open_mpi) && !mpi.speaks_pmix => {
+            return Err(MpiError::NotOpenMpi { library }.into());
         }
         true => mpi.initialise()?,
-        false => require_permission(&mpi, false)?,
+        false => require_callable(&mpi, false)?,
     }
     let (world, pe, size) = mpi.private_world()?;
-    if let Some(started) = launcher.and_then(|launcher| launcher.size).filter(|started| *started != size) {
-        return Err(mismatch(format!("{started} PEs were started, and {} sees {size}", mpi.name())));
+    if let Some(Launcher { size: Some(started), is_plain_srun, .. }) = launcher
+        && started != size
+    {
+        return Err(MpiError::WrongSize { library, started, seen: size, needs_pmi: is_plain_srun }.into());
     }
     let (team, takes_any_thread) = (Team::new((0..size).collect(), pe), mpi.takes_any_thread());
     let pes_on_this_machine = launcher.map_or(1, |launcher| launcher.local_size);
-    let (teams, entries, probes, turns) = Default::default();
-    let job = Job { mpi, world, teams, entries, probes, turns, pes_on_this_machine, owns_mpi, takes_any_thread };
-    JOB.lock().insert(job).enrol(&team, world);
+    let (teams, probes, window_lock) = Default::default();
+    let job = Job { mpi, world, teams, probes, window_lock, pes_on_this_machine, owns_mpi, takes_any_thread };
+    JOB.lock().insert(job).add_team(&team, world);
     if owns_mpi && takes_any_thread {
-        let server = thread::Builder::new().name("gk-mpi".into()).spawn(serve);
-        server.map_err(|error| Diagnostic::fault(format!("cannot start a thread: {error}")))?;
+        let thread = thread::Builder::new().name("gk-mpi".into());
+        thread.spawn(make_progress).map_err(|error| MpiError::NoThread { error })?;
     }
     Ok(team)
 }
 
-fn mismatch(details: String) -> Diagnostic {
-    Diagnostic::fault(format!("the MPI library does not match the launcher: {details}")).help(HOW_TO_CHOOSE)
-}
-
-/// Respects what a program that controls MPI has decided.
-fn require_permission(mpi: &Mpi, takes_any_thread: bool) -> Result<()> {
+/// Checks that a program which controls MPI has not finalised it, and lets this thread call it.
+fn require_callable(mpi: &Mpi, takes_any_thread: bool) -> Result<()> {
     if mpi.is_finalised() {
-        Err(Diagnostic::fault("this program has already finalised MPI"))
+        Err(MpiError::Ended { by_program: true }.into())
     } else if !takes_any_thread && !mpi.takes_any_thread() && !mpi.is_main_thread() {
-        Err(Diagnostic::fault("only the thread that initialised MPI may use it")
-            .help("ask `MPI_Init_thread` for `MPI_THREAD_SERIALIZED`"))
+        Err(MpiError::WrongThread.into())
     } else {
         Ok(())
     }
 }
 
-/// On some networks a one-sided call waits until its target enters MPI, so this does while the script computes.
-fn serve() {
+/// On some networks a one-sided call waits until its target enters MPI, so this thread does so while the script computes.
+fn make_progress() {
     loop {
-        thread::sleep(BETWEEN_SERVICES);
+        thread::sleep(PROGRESS_INTERVAL);
         if let Some(job) = JOB.try_lock().as_deref().and_then(Option::as_ref)
             && job.mpi.require_running().and_then(|()| job.mpi.has_message(job.world)).is_err()
         {
@@ -112,24 +117,28 @@ fn serve() {
 }
 
 impl Job {
-    /// The right to call MPI.
+    /// Locks the job, which must be held for any call to MPI.
     #[inline]
-    pub fn lock() -> Result<MappedMutexGuard<'static, Job>> {
-        let job = MutexGuard::try_map(JOB.lock(), Option::as_mut).map_err(|_| not_a_member())?;
+    pub fn lock() -> Result<JobGuard> {
+        let job = MutexGuard::map(JOB.lock(), |job| job.as_mut().or_bug("a team of several PEs has no job"));
         job.mpi.require_running()?;
         if !(job.owns_mpi && job.takes_any_thread) {
-            require_permission(&job.mpi, job.takes_any_thread)?;
+            require_callable(&job.mpi, job.takes_any_thread)?;
         }
         Ok(job)
     }
 
-    pub fn enrol(&mut self, team: &Team, communicator: Communicator) {
-        self.teams
-            .insert(team.key(), Membership { team: team.clone(), communicator, meetings: 0, heap: Heap::default() });
+    pub fn add_team(&mut self, team: &Team, communicator: Communicator) {
+        let membership = Membership { team: team.clone(), communicator, handshakes: 0, heap: Heap::default() };
+        self.teams.insert(team.key(), membership);
     }
 
-    pub fn membership(&mut self, key: u64) -> Result<&mut Membership> {
-        self.teams.get_mut(&key).ok_or_else(not_a_member)
+    pub fn communicator(&self, team: &Team) -> Communicator {
+        self.teams[&team.key()].communicator
+    }
+
+    pub fn membership(&mut self, key: u64) -> &mut Membership {
+        self.teams.get_mut(&key).or_bug("a PE uses a team that it is not in")
     }
 
     /// Frees the windows that no region is in, or else all of them.
@@ -139,29 +148,25 @@ impl Job {
     unsafe fn free_windows(&mut self, all: bool) -> Result<()> {
         for membership in self.teams.values_mut() {
             // SAFETY: the caller's promise.
-            unsafe { membership.heap.free_slabs(&self.mpi, |slab| all || slab.is_unused())? };
+            unsafe { membership.heap.free_slabs(&self.mpi, |slab| all || slab.blocks.is_empty())? };
         }
         // SAFETY: its memory is never used, and its handle is taken.
-        self.turns.take().map_or(Ok(()), |window| unsafe { self.mpi.free(window) })
+        self.window_lock.take().map_or(Ok(()), |window| unsafe { self.mpi.free(window) })
     }
-}
-
-fn not_a_member() -> Diagnostic {
-    Diagnostic::fault("this PE is not in the team that the region belongs to")
 }
 
 /// Waits for all PEs to get here too, after which no team of several works. It does nothing outside a job.
 pub fn finish() -> Result<()> {
     let Some(Ok(world)) = WORLD.get().filter(|_| JOB.lock().is_some()) else { return Ok(()) };
     let mut job = Job::lock()?;
-    job.meet(world, Call::of(Collective::End), &[], &AtomicBool::new(false))?;
-    job.settle_probes(world)?;
+    job.handshake(world, Call::of(Collective::End), &[], &AtomicBool::new(false))?;
+    job.drain_probes(world)?;
     // SAFETY: only unused windows are freed.
     unsafe { job.free_windows(false)? };
-    job.mpi.stop(Diagnostic::fault("this PE has finished its part in the job"));
+    job.mpi.stop(MpiError::Ended { by_program: false }.into());
     // SAFETY: the handler is a plain function, which does not unwind.
     if job.owns_mpi && unsafe { libc::atexit(finalise) } != 0 {
-        return Err(Diagnostic::fault("cannot arrange to finalise MPI"));
+        bug!("`atexit` takes no handler that would finalise MPI");
     }
     Ok(())
 }
@@ -177,7 +182,7 @@ extern "C" fn finalise() {
 /// Ends this process, and all others of its job.
 pub fn abort(status: u8) -> ! {
     if let Some(job) = JOB.try_lock_for(OUTPUT_GRACE).as_deref().and_then(Option::as_ref)
-        && require_permission(&job.mpi, job.takes_any_thread).is_ok()
+        && require_callable(&job.mpi, job.takes_any_thread).is_ok()
     {
         thread::sleep(OUTPUT_GRACE);
         job.mpi.abort(status);
@@ -185,11 +190,11 @@ pub fn abort(status: u8) -> ! {
     std::process::exit(status.into())
 }
 
-/// Says where a fault is, if it could have been on another PE.
+/// Adds this PE's number to a fault, in a job of several.
 pub fn name_the_pe(error: Diagnostic) -> Diagnostic {
     match WORLD.get() {
         Some(Ok(world)) if world.size() > 1 && error.kind == ErrorKind::Fault => {
-            error.note(format!("on PE {} of {}", world.pe(), world.size()))
+            error.with(TeamError::OnPe { pe: world.pe(), size: world.size() })
         }
         _ => error,
     }

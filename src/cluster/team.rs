@@ -1,8 +1,10 @@
 //! Teams, and splitting them.
 
+use super::errors::TeamError;
+use super::handshake::{Call, Collective, fingerprint, to_bytes};
 use super::job::Job;
-use super::meeting::{Call, Collective, fingerprint};
-use crate::diagnostic::{Diagnostic, Result, counted};
+use super::library::Abi;
+use crate::diagnostic::{Result, counted};
 use crate::runtime::Session;
 use std::fmt;
 use std::sync::Arc;
@@ -20,8 +22,7 @@ struct Members {
 
 impl Team {
     pub(super) fn new(members: Vec<usize>, pe: usize) -> Team {
-        let key = fingerprint(members.iter().flat_map(|member| member.to_le_bytes()));
-        Team(Arc::new(Members { all: members, pe, key }))
+        Team(Arc::new(Members { key: fingerprint(to_bytes(&members)), all: members, pe }))
     }
 
     #[inline]
@@ -38,7 +39,7 @@ impl Team {
         &self.0.all
     }
 
-    /// Names the team alike on all PEs.
+    /// Identifies the team, with the same value on all PEs.
     pub(super) fn key(&self) -> u64 {
         self.0.key
     }
@@ -49,16 +50,14 @@ impl Team {
 
     #[inline]
     pub fn checked_pe(&self, pe: i128) -> Result<usize> {
-        if (0..self.size() as i128).contains(&pe) {
-            return Ok(pe as usize);
-        }
-        Err(Diagnostic::fault(format!("PE {pe} is out of range for a team of {}", counted(self.size(), "PE"))))
+        let checked = usize::try_from(pe).ok().filter(|pe| *pe < self.size());
+        checked.ok_or_else(|| TeamError::NoSuchPe { pe, size: self.size() }.into())
     }
 
     /// The team of the PEs that give the same color.
     pub fn split(&self, session: &mut Session, color: i64) -> Result<Team> {
         let color = color.to_le_bytes();
-        let Some((mut job, entries)) = self.meet(session, Call::of(Collective::Split), &color)? else {
+        let Some((mut job, entries)) = self.handshake(session, Call::of(Collective::Split), &color)? else {
             return Ok(self.clone());
         };
         let alike: Vec<usize> = (0..self.size()).filter(|pe| entries[*pe].data() == Some(&color)).collect();
@@ -67,13 +66,12 @@ impl Team {
         }
         let members = alike.iter().map(|pe| self.members()[*pe]).collect();
         let part = Team::new(members, alike.partition_point(|pe| *pe < self.pe()));
-        job.prepare_turns()?;
-        let whole = job.membership(self.key())?.communicator;
-        let communicator = job.mpi.split(whole, alike[0])?;
+        job.make_window_lock()?;
+        let communicator = job.mpi.split(job.communicator(self), alike[0])?;
         if part.size() == 1 || job.teams.contains_key(&part.key()) {
             job.mpi.free_communicator(communicator)?;
         } else {
-            job.enrol(&part, communicator);
+            job.add_team(&part, communicator);
         }
         Ok(part)
     }
@@ -82,9 +80,9 @@ impl Team {
 impl Job {
     /// Open MPI 4.1 gives the windows that sibling teams make at one time the same file, so they take turns, by the
     /// lock of a window of the world. The first split is always the world's, so all PEs make that together.
-    fn prepare_turns(&mut self) -> Result<()> {
-        if self.mpi.is_open_mpi() && self.turns.is_none() {
-            self.turns = Some(self.mpi.allocate(self.world, 64)?.0);
+    fn make_window_lock(&mut self) -> Result<()> {
+        if self.mpi.constants.abi == Abi::OpenMpi && self.window_lock.is_none() {
+            self.window_lock = Some(self.mpi.allocate(self.world, 64)?.0);
         }
         Ok(())
     }

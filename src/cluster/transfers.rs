@@ -3,19 +3,19 @@
 use super::Region;
 use super::job::Job;
 use super::mpi::Target;
-use crate::diagnostic::Result;
+use crate::diagnostic::{Result, bug};
 use crate::runtime::{Array, Layout, Session, Transfer, host_bytes};
 use crate::types::Scalar;
 use parking_lot::Mutex;
 use std::ops::Range;
 
 /// A checked range of one PE's part of a region.
-pub struct Stretch<'r> {
+pub struct RemoteRange<'r> {
     region: &'r Region,
     pe: usize,
     elements: Range<usize>,
     /// In bytes, from the start of the region's storage.
-    range: Range<usize>,
+    bytes: Range<usize>,
 }
 
 /// A transfer that has started. Dropping it waits, so MPI never uses memory that has been freed.
@@ -54,102 +54,97 @@ impl Drop for Pending {
 
 impl Region {
     #[inline]
-    pub fn stretch(&self, pe: i128, index: i128, len: i128) -> Result<Stretch<'_>> {
+    pub fn remote_range(&self, pe: i128, index: i128, len: i128) -> Result<RemoteRange<'_>> {
         let (pe, elements, layout) =
             (self.team().checked_pe(pe)?, self.checked_range(index, len)?, self.local().layout());
         let byte = |index: usize| layout.offset + index * layout.element_size;
-        Ok(Stretch { region: self, pe, range: byte(elements.start)..byte(elements.end), elements })
+        Ok(RemoteRange { region: self, pe, bytes: byte(elements.start)..byte(elements.end), elements })
     }
 
     /// Writes `len` packed elements to every PE.
     pub fn put_all(&self, session: &mut Session, index: i128, len: i128, data: &[u8]) -> Result<()> {
-        let (own, size) = (self.team().pe(), self.team().size());
-        let stretch = self.stretch(own as i128, index, len)?;
+        let (pe, size) = (self.team().pe(), self.team().size());
+        let range = self.remote_range(pe as i128, index, len)?;
         session.wait_for_devices()?;
-        if let Some(site) = &self.site {
-            let (job, bytes) = (Job::lock()?, stretch.bytes_of(data));
+        if let Some(placement) = &self.placement {
+            let (job, bytes) = (Job::lock()?, range.checked_len(data.len()));
             // Each PE starts with its neighbour, so that they do not all write to one at once.
-            let mut targets = (1..size).map(|step| site.target((own + step) % size, stretch.range.start));
+            let mut targets = (1..size).map(|step| placement.target((pe + step) % size, range.bytes.start));
             // SAFETY: the range was checked, and the data is borrowed until the flushes.
             targets.clone().try_for_each(|target| unsafe { job.mpi.put(target, data.as_ptr(), bytes) })?;
             targets.try_for_each(|target| job.mpi.flush(target.window, target.pe))?;
         }
-        stretch.put(session, data)
+        range.put(session, data)
     }
 
     /// Writes an array, which may lie in this very region, to every PE.
     pub fn put_all_array(&self, session: &mut Session, index: i128, source: &Array) -> Result<()> {
         let len = source.layout().count() as i128;
-        let own = self.stretch(self.team().pe() as i128, index, len)?.own_part()?;
-        session.with_bytes_apart(source, &own, |session, data| self.put_all(session, index, len, data))
+        let local = self.remote_range(self.team().pe() as i128, index, len)?.local_part();
+        session.with_bytes_apart(source, &local, |session, data| self.put_all(session, index, len, data))
     }
 
     /// Adds to an element, whose type is the integer `ty`, and gives its old value.
     pub fn fetch_add(&self, session: &mut Session, pe: i128, index: i128, ty: Scalar, addend: u64) -> Result<u64> {
-        static ALONE: Mutex<()> = Mutex::new(());
-        let stretch = self.stretch(pe, index, 1)?;
+        static TEAM_OF_ONE: Mutex<()> = Mutex::new(());
+        let range = self.remote_range(pe, index, 1)?;
         session.wait_for(self.local())?;
-        if let Some(site) = &self.site {
+        if let Some(placement) = &self.placement {
             // SAFETY: the element was checked to be in the region, where elements are aligned.
             let old =
-                unsafe { Job::lock()?.mpi.fetch_add(site.target(stretch.pe, stretch.range.start), ty.size(), addend) };
+                unsafe { Job::lock()?.mpi.fetch_add(placement.target(range.pe, range.bytes.start), ty.size(), addend) };
             return Ok(ty.wrap(old?));
         }
-        let (_turn, mut bytes) = (ALONE.lock(), [0; 8]);
-        stretch.get(session, &mut bytes[..ty.size()])?;
+        let (_guard, mut bytes) = (TEAM_OF_ONE.lock(), [0; 8]);
+        range.get(session, &mut bytes[..ty.size()])?;
         let old = ty.read(&bytes);
-        stretch.put(session, &old.wrapping_add(addend).to_le_bytes()[..ty.size()]).map(|()| old)
+        range.put(session, &old.wrapping_add(addend).to_le_bytes()[..ty.size()]).map(|()| old)
     }
 }
 
-impl Stretch<'_> {
-    /// `None` if this PE's own memory will do.
+impl RemoteRange<'_> {
+    /// `None` if the range is empty or on this PE, so that MPI is not needed.
     #[inline]
     fn remote(&self) -> Option<Target> {
-        let site =
-            self.region.site.as_ref().filter(|_| self.pe != self.region.team().pe() && !self.range.is_empty())?;
-        Some(site.target(self.pe, self.range.start))
+        let placement =
+            self.region.placement.as_ref().filter(|_| self.pe != self.region.team().pe() && !self.bytes.is_empty())?;
+        Some(placement.target(self.pe, self.bytes.start))
     }
 
-    fn own_layout(&self) -> Layout {
-        self.region.local().layout().narrowed(0, self.elements.clone(), 1)
+    fn local_part(&self) -> Array {
+        let local = self.region.local();
+        local.part(local.layout().narrowed(0, self.elements.clone(), 1))
     }
 
-    fn own_part(&self) -> Result<Array> {
-        self.region.local().part(self.own_layout())
-    }
-
-    /// Callers give buffers of the stretch's length. This keeps one that does not from reaching outside either.
+    /// Checks that a buffer has the length of this range, which MPI's safety rests on.
     #[inline]
-    fn bytes_of(&self, buffer: &[u8]) -> usize {
-        self.range.len().min(buffer.len())
+    fn checked_len(&self, bytes: usize) -> usize {
+        if bytes == self.bytes.len() { bytes } else { bug!("{bytes} bytes are transferred to {:?}", self.bytes) }
     }
 
     #[inline]
     pub fn put(&self, session: &mut Session, data: &[u8]) -> Result<()> {
         session.wait_for_devices()?;
-        let data = &data[..self.bytes_of(data)];
-        let Some(target) = self.remote() else { return session.write(self.region.local(), self.range.start, data) };
+        self.checked_len(data.len());
+        let Some(target) = self.remote() else { return session.write(self.region.local(), self.bytes.start, data) };
         let job = Job::lock()?;
         // SAFETY: the range was checked, and the data is borrowed until the flush.
         unsafe { job.mpi.put(target, data.as_ptr(), data.len())? };
         job.mpi.flush(target.window, target.pe)
     }
 
-    /// Writes an array, which may lie in this very stretch.
+    /// Writes an array, which may lie in this very range.
     pub fn put_array(&self, session: &mut Session, source: &Array) -> Result<()> {
         let put = |session: &mut Session, data: &[u8]| self.put(session, data);
         match self.remote() {
             Some(_) => session.with_bytes(source, put),
-            None => session.with_bytes_apart(source, &self.own_part()?, put),
+            None => session.with_bytes_apart(source, &self.local_part(), put),
         }
     }
 
     pub fn get(&self, session: &mut Session, into: &mut [u8]) -> Result<()> {
-        let bytes = self.bytes_of(into);
-        let Some(target) = self.remote() else {
-            return session.read(self.region.local(), self.range.start, &mut into[..bytes]);
-        };
+        let bytes = self.checked_len(into.len());
+        let Some(target) = self.remote() else { return session.read(self.region.local(), self.bytes.start, into) };
         let job = Job::lock()?;
         // SAFETY: the range was checked, and the buffer is borrowed until the flush.
         unsafe { job.mpi.get(target, into.as_mut_ptr(), bytes)? };
@@ -162,21 +157,17 @@ impl Stretch<'_> {
 
     /// Starts to send an array. The session finishes that before the array is written.
     pub fn start_put(&self, session: &mut Session, source: &Array) -> Result<()> {
-        let bytes = self.range.len().min(source.layout().bytes());
-        match (self.remote(), source.host_address()) {
-            (Some(target), Some(data)) => {
-                session.wait_for(source)?;
-                // SAFETY: the range was checked, and the session keeps the array until the transfer is over.
-                unsafe { Job::lock()?.mpi.put(target, data, bytes)? };
-                session.add_transfer(self.pending(target, Vec::new(), Some(source)), Some(source), false)
-            }
-            (Some(_), None) => {
-                let mut packed = host_bytes(source.layout().bytes())?;
-                session.download(source, &mut packed)?;
-                self.start_put_copy(session, packed)
-            }
-            (None, _) => self.put_array(session, source),
-        }
+        let bytes = self.checked_len(source.layout().bytes());
+        let Some(target) = self.remote() else { return self.put_array(session, source) };
+        let Some(data) = source.host_address() else {
+            let mut packed = host_bytes(bytes)?;
+            session.download(source, &mut packed)?;
+            return self.start_put_copy(session, packed);
+        };
+        session.wait_for(source)?;
+        // SAFETY: the range was checked, and the session keeps the array until the transfer is over.
+        unsafe { Job::lock()?.mpi.put(target, data, bytes)? };
+        session.add_transfer(self.pending(target, Vec::new(), Some(source)), Some(source), false)
     }
 
     pub fn start_put_copy(&self, session: &mut Session, packed: Vec<u8>) -> Result<()> {
@@ -184,16 +175,16 @@ impl Stretch<'_> {
         session.wait_for_devices()?;
         let pending = self.pending(target, packed, None);
         // SAFETY: the range was checked, and the copy is kept until the transfer is over.
-        unsafe { Job::lock()?.mpi.put(target, pending.staged.as_ptr(), self.bytes_of(&pending.staged))? };
+        unsafe { Job::lock()?.mpi.put(target, pending.staged.as_ptr(), self.checked_len(pending.staged.len()))? };
         session.add_transfer(pending, None, false)
     }
 
     /// Starts to fill an array. The session finishes that before the array is used.
     pub fn start_get(&self, session: &mut Session, destination: &Array) -> Result<()> {
-        let bytes = self.range.len().min(destination.layout().bytes());
+        let bytes = self.checked_len(destination.layout().bytes());
         let Some(target) = self.remote() else {
             return session
-                .with_bytes_apart(&self.own_part()?, destination, |session, data| session.fill(destination, data));
+                .with_bytes_apart(&self.local_part(), destination, |session, data| session.fill(destination, data));
         };
         destination.require_writable()?;
         let in_place = destination.host_address();
@@ -212,7 +203,8 @@ impl Stretch<'_> {
 
     /// A new array on the current device.
     pub fn get_new(&self, session: &mut Session) -> Result<Array> {
-        let (layout, device) = (self.own_layout().packed(), session.device()?.clone());
+        let layout = Layout::contiguous(&[self.elements.len()], self.region.local().layout().element_size)?;
+        let device = session.device()?.clone();
         let array = session.allocate(&device, layout, false)?;
         self.get_array(session, &array).map(|()| array)
     }

@@ -4,6 +4,7 @@ use super::ALLOCATION_ALIGN;
 use std::alloc::Layout;
 
 /// From this size on, pages come straight from the system: zero without being touched, and huge where allowed.
+#[cfg(unix)]
 const MAPPED_BYTES: usize = 1 << 20;
 
 pub fn allocate(bytes: usize) -> Option<u64> {

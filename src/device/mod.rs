@@ -3,15 +3,23 @@
 //! Memory is named by its address, which on `cpu` and `debug` is a host pointer. The callers keep the promises that
 //! the `unsafe` methods ask for; `runtime` is the only one.
 
+mod budget;
 pub mod cpu;
 pub mod cuda;
 pub mod debug;
+mod errors;
 mod host_memory;
+mod tiles;
+
+pub use budget::{Budget, Reclaim, Reservation};
+pub use errors::MemoryError;
 
 use crate::diagnostic::{Result, Span};
 use crate::ir::Kernel;
+use crate::types::Scalar;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 /// Every allocation's address and size are multiples of this.
 pub const ALLOCATION_ALIGN: usize = 256;
@@ -38,12 +46,19 @@ pub trait Event: Send + Sync {
     fn is_reached(&self) -> bool;
 }
 
-/// How work reaches the program that started it.
+/// Times the work that a stream is given from when this is made until it is stopped.
+pub trait Stopwatch: Send + Sync {
+    fn stop(&self) -> Result<()>;
+    /// Waits for that work.
+    fn read(&self) -> Result<Duration>;
+}
+
+/// What running kernels need of the program that launched them.
 #[derive(Clone, Copy)]
 pub struct Observer<'a> {
     /// Takes each line that a kernel prints, without its line end.
     pub print: &'a (dyn Fn(&str) -> Result<()> + Sync),
-    /// Once set, work stops as soon as it can, with `Diagnostic::cancelled()`.
+    /// Once set, work stops as soon as it can, with `Cancellation::Interrupted`.
     pub cancel: &'a AtomicBool,
 }
 
@@ -55,6 +70,8 @@ pub struct Launch<'a> {
     pub buffers: &'a [u64],
     /// The user's call, for faults inside the library.
     pub origin: Span,
+    /// The user's calls that are open, outermost first, for a fault that is reported after they have ended.
+    pub calls: &'a [Span],
     pub observer: Observer<'a>,
 }
 
@@ -73,13 +90,23 @@ pub trait Code: Send + Sync {
 }
 
 pub trait Device: Send + Sync {
-    fn kind(&self) -> DeviceKind;
+    /// `debug` takes a raw kernel, and the others an optimised one. It stops early once `cancel` is set.
+    fn compile(&self, kernel: &Kernel, cancel: &AtomicBool) -> Result<Arc<dyn Code>>;
 
-    /// As a script names it: `cpu`, `debug` or `cuda:0`.
-    fn name(&self) -> &str;
+    /// Its own code for the library's `_multiply_floats`, given the types of the factors and of the result.
+    fn matmul(&self, _types: [Scalar; 2], _budget: Arc<Budget>) -> Option<Arc<dyn Code>> {
+        None
+    }
 
-    /// `debug` takes a raw kernel; the others take what [`crate::ir::Plan::optimised`] gives.
-    fn compile(&self, kernel: &Kernel) -> Result<Arc<dyn Code>>;
+    /// How many blocks it runs at once, if each takes all that a GPU's multiprocessor has.
+    fn multiprocessors(&self) -> u64 {
+        1
+    }
+
+    /// The size of its memory, unless that is the host's.
+    fn capacity(&self) -> Option<usize> {
+        None
+    }
 
     /// `None` if memory has run out. `bytes` is a positive multiple of [`ALLOCATION_ALIGN`].
     /// The content is unspecified, but on `cpu` and `debug` it is zero, so that the host may borrow it.
@@ -169,13 +196,18 @@ pub trait Device: Send + Sync {
         Ok(None)
     }
 
+    /// `None` if its work is done on return, so that the host's clock will do.
+    fn start_stopwatch(&self, _stream: StreamId) -> Result<Option<Box<dyn Stopwatch>>> {
+        Ok(None)
+    }
+
     /// Waits for all streams, hands over what this thread's kernels have printed, and gives their first fault.
     fn synchronise(&self, _observer: Observer) -> Result<()> {
         Ok(())
     }
 
     /// Whether a kernel of this thread has already left a fault or a line for [`Device::synchronise`]. It is cheap.
-    fn has_news(&self) -> bool {
+    fn has_reports(&self) -> bool {
         false
     }
 }

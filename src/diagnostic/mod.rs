@@ -1,9 +1,22 @@
 //! Source files, spans, errors as data, and the one renderer.
 
+mod bug;
+mod calls;
+mod errors;
 mod render;
 mod source;
+mod wording;
 
+pub(crate) use bug::bug;
+pub use bug::{OrBug, catch_bugs, panic_text, raise_bug};
+pub use calls::CallStack;
+pub use errors::{Cancellation, Exit};
 pub use source::{FileId, Sources, Span};
+pub(crate) use wording::errors;
+pub use wording::{Facts, Wording, closest, counted};
+
+use std::any::Any;
+use std::sync::Arc;
 
 /// What kind of failure an error is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,43 +28,54 @@ pub enum ErrorKind {
     Fault,
     /// Stopped on request.
     Cancelled,
+    /// A bug in gk itself.
+    Internal,
+    /// Something that is probably a mistake, and stops nothing.
+    Warning,
+    /// The script has called `exit`, and [`Error::exit_status`](crate::Error::exit_status) says with what.
+    Exited,
 }
 
 /// One error. It is boxed so that results stay small on the paths where nothing fails.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Diagnostic(Box<Details>);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Details {
     pub kind: ErrorKind,
-    pub message: String,
     pub span: Option<Span>,
-    pub label: String,
-    /// Other places that take part, each with its role.
-    pub related: Vec<(Span, String)>,
-    pub notes: Vec<String>,
-    pub help: Option<String>,
+    /// The error, and then the context that was added to it.
+    facts: Vec<Arc<dyn Facts>>,
+    pub calls: CallStack,
+    /// Whether `calls` has the host's. A GPU's fault comes with those of its launch, and not of whatever meets it.
+    has_host_calls: bool,
 }
 
 pub type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
 impl Diagnostic {
     #[cold]
-    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        let (label, related, notes) = Default::default();
-        Diagnostic(Box::new(Details { kind, message: message.into(), span: None, label, related, notes, help: None }))
+    pub fn of(kind: ErrorKind, error: impl Facts) -> Self {
+        let (span, calls, has_host_calls) = Default::default();
+        Diagnostic(Box::new(Details { kind, span, facts: vec![Arc::new(error)], calls, has_host_calls }))
     }
 
-    pub fn refusal(span: Span, message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Refused, message).at(span)
+    pub fn with(mut self, context: impl Facts) -> Self {
+        self.facts.push(Arc::new(context));
+        self
     }
 
-    pub fn fault(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Fault, message)
+    pub fn with_all(self, context: impl IntoIterator<Item: Facts>) -> Self {
+        context.into_iter().fold(self, Self::with)
     }
 
-    pub fn cancelled() -> Self {
-        Self::new(ErrorKind::Cancelled, "interrupted")
+    /// Those of its facts that belong to the enum `F`.
+    pub fn facts<F: Facts>(&self) -> impl Iterator<Item = &F> {
+        self.facts.iter().filter_map(|facts| (&**facts as &dyn Any).downcast_ref())
+    }
+
+    fn wording(&self) -> Wording {
+        self.facts.iter().fold(Wording::default(), |wording, facts| facts.word(wording))
     }
 
     /// Places the error at `span`, unless it already has a place in the user's own code.
@@ -62,44 +86,23 @@ impl Diagnostic {
         self
     }
 
+    /// Adds to a fault the host's calls that led to it, unless it has them.
+    #[cold]
+    pub fn called_from(mut self, host: &CallStack) -> Self {
+        if self.kind == ErrorKind::Fault && !std::mem::replace(&mut self.has_host_calls, true) {
+            self.calls = std::mem::take(&mut self.calls).within(host);
+        }
+        self
+    }
+
+    /// What would be a fault in running code is a refusal before anything has run.
+    pub fn into_refusal(self) -> Self {
+        if self.kind == ErrorKind::Fault { self.with_kind(ErrorKind::Refused) } else { self }
+    }
+
     pub fn with_kind(mut self, kind: ErrorKind) -> Self {
         self.kind = kind;
         self
-    }
-
-    pub fn label(mut self, label: impl Into<String>) -> Self {
-        self.label = label.into();
-        self
-    }
-
-    pub fn related(mut self, span: Span, role: impl Into<String>) -> Self {
-        self.related.push((span, role.into()));
-        self
-    }
-
-    pub fn note(mut self, note: impl Into<String>) -> Self {
-        self.notes.push(note.into());
-        self
-    }
-
-    pub fn help(mut self, help: impl Into<String>) -> Self {
-        self.help = Some(help.into());
-        self
-    }
-
-    /// Offers the one of `known` that is closest to `name`, if any is close.
-    pub fn suggest<S: AsRef<str>>(self, name: &str, known: impl IntoIterator<Item = S>) -> Self {
-        let reach = name.chars().count().div_ceil(3).min(4);
-        let distance = |other: &str| strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase());
-        let closest = (known.into_iter())
-            .filter(|other| other.as_ref() != name && other.as_ref().len().abs_diff(name.len()) <= 4 * reach)
-            .map(|other| (distance(other.as_ref()), other.as_ref().to_owned()))
-            .filter(|(distance, _)| *distance <= reach && *distance < name.chars().count())
-            .min();
-        match closest {
-            Some((_, other)) => self.help(format!("did you mean `{other}`?")),
-            None => self,
-        }
     }
 }
 
@@ -116,9 +119,17 @@ impl std::ops::DerefMut for Diagnostic {
     }
 }
 
-/// `1 thing` or `2 things`.
-pub fn counted(count: usize, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+/// The message alone, for quoting inside other words.
+impl std::fmt::Display for Diagnostic {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&self.wording().message)
+    }
+}
+
+impl PartialEq for Diagnostic {
+    fn eq(&self, other: &Self) -> bool {
+        (self.kind, self.span, self.wording()) == (other.kind, other.span, other.wording())
+    }
 }
 
 /// Runs one level of a recursive walk, on a new stack segment if this one is nearly used up.

@@ -22,13 +22,21 @@ fn clipped(text: &str) -> String {
 
 impl Diagnostic {
     pub fn render(&self, sources: &Sources, color: bool) -> String {
+        let mut wording = self.wording();
+        wording.notes.extend(self.calls.notes(self.span, sources));
+        // The snapshots of errors check that each provokes the variant that it names.
+        if std::env::var_os("GK_ERROR_NAMES").is_some() {
+            wording.notes.extend(self.facts.iter().map(|facts| format!("[{}]", facts.name())));
+        }
         let level = match self.kind {
             ErrorKind::Fault => Level::ERROR.with_name("fault"),
-            _ => Level::ERROR,
+            // Whoever takes warnings knows what they are.
+            ErrorKind::Warning => Level::WARNING.no_name(),
+            ErrorKind::Refused | ErrorKind::Cancelled | ErrorKind::Internal | ErrorKind::Exited => Level::ERROR,
         };
-        let mut group = Group::with_title(level.primary_title(clipped(&self.message)));
-        let primary = self.span.map(|span| (span, &self.label, AnnotationKind::Primary));
-        let related = self.related.iter().map(|(span, role)| (*span, role, AnnotationKind::Context));
+        let mut group = Group::with_title(level.primary_title(clipped(&wording.message)));
+        let primary = self.span.map(|span| (span, &wording.label, AnnotationKind::Primary));
+        let related = wording.related.iter().map(|(span, role)| (*span, role, AnnotationKind::Context));
         let mut marks: Vec<_> = primary.into_iter().chain(related).collect();
         // Each line gets a snippet of its own, which starts with its place.
         let line_of = |span: Span| (span.file, sources.locate(span).map(|(_, line, _)| line));
@@ -40,8 +48,8 @@ impl Diagnostic {
             });
             group = group.element(Snippet::source(&*file.text).path(&file.name).annotations(annotations));
         }
-        group = group.elements(self.notes.iter().map(|note| Level::NOTE.message(clipped(note))));
-        group = group.elements(self.help.iter().map(|help| Level::HELP.message(clipped(help))));
+        group = group.elements(wording.notes.iter().map(|note| Level::NOTE.message(clipped(note))));
+        group = group.elements(wording.help.iter().map(|help| Level::HELP.message(clipped(help))));
         if color { Renderer::styled() } else { Renderer::plain() }.render(&[group])
     }
 }

@@ -33,6 +33,10 @@ impl Span {
         self.file.0 & FileId::LIBRARY != 0
     }
 
+    pub fn contains(self, inner: Span) -> bool {
+        self.file == inner.file && self.start <= inner.start && inner.end <= self.end
+    }
+
     pub fn to(self, last: Span) -> Span {
         Span { end: last.end, ..self }
     }

@@ -1,17 +1,20 @@
 //! An engine's settings.
 
 use super::callbacks::{self, Role};
-use super::script::read_source;
-use super::{Engine, Error, Shared, inputs};
+use super::errors::SourceError;
+use super::output::{Lines, listener};
+use super::scripts::inputs::Inputs;
+use super::scripts::read_source;
+use super::{Engine, Error, Shared};
 use crate::check::{Program, SourceReader};
 use crate::cluster::Launcher;
-use crate::diagnostic::Diagnostic;
-use crate::interp::evaluate_constant;
-use crate::runtime::{DeviceName, Runtime, Settings};
+use crate::diagnostic::{Diagnostic, Sources};
+use crate::interp::{DEFAULT_THRESHOLD, evaluate_constant};
+use crate::runtime::{DeviceName, Runtime, Settings, is_scope_cancelled};
 use etcetera::BaseStrategy;
 use parking_lot::Mutex;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// The settings of an [`Engine`] that is yet to be built.
@@ -26,10 +29,16 @@ impl Default for Builder {
     fn default() -> Builder {
         let settings = Settings {
             device: DeviceName::Auto,
-            gpu_turn: Launcher::of_this_process().map_or(0, |launcher| launcher.local_rank),
+            local_rank: Launcher::of_this_process().map_or(0, |launcher| launcher.local_rank),
+            local_size: Launcher::processes_here(),
             print: Box::new(|_| Ok(())),
+            eprint: Box::new(|_| Ok(())),
+            write: Box::new(|_| Ok(())),
             warn: Box::new(|_| {}),
-            cancel: Arc::default(),
+            compile_after: match std::env::var("GK_COMPILE_AFTER") {
+                Ok(work) => work.parse().ok(),
+                Err(_) => Some(DEFAULT_THRESHOLD),
+            },
             seed: 0,
             memory_limit: usize::MAX,
             files: true,
@@ -41,15 +50,14 @@ impl Default for Builder {
             cuda_stream: None,
         };
         let device = std::env::var("GK_DEVICE").ok().filter(|name| !name.is_empty());
-        Builder { device, color: false, settings }.on_print(|line| writeln!(io::stdout().lock(), "{line}"))
+        Builder { device, color: false, settings }
+            .on_print(|line| writeln!(io::stdout().lock(), "{line}"))
+            .on_write(|text| write!(io::stdout(), "{text}").and_then(|()| io::stdout().flush()))
+            .on_eprint(|line| writeln!(io::stderr().lock(), "{line}"))
     }
 }
 
-impl std::fmt::Debug for Builder {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.debug_struct("Builder").field("device", &self.device).finish_non_exhaustive()
-    }
-}
+debug_as!(Builder, |builder| "Builder {{ device: {:?}, .. }}", builder.device);
 
 impl Builder {
     /// Chooses `auto`, `cuda`, `cuda:N`, `cpu` or `debug`. A named device never falls back to another.
@@ -64,19 +72,30 @@ impl Builder {
 
     /// Takes each printed line, without its line end, in place of standard output. An error is a fault, except that a
     /// broken pipe cancels the script. So is a panic. It may be called on any thread, and cannot run gk code.
+    ///
+    /// What `write` prints becomes the start of the next line, or a line of its own when the code ends.
     pub fn on_print(mut self, print: impl Fn(&str) -> io::Result<()> + Send + Sync + 'static) -> Builder {
-        self.settings.print = Box::new(move |line| {
-            callbacks::run(Role::Listener, || {
-                print(line).map_err(|error| match error.kind() {
-                    io::ErrorKind::BrokenPipe => Diagnostic::cancelled(),
-                    _ => Diagnostic::fault(format!("cannot print: {error}")),
-                })
-            })
-        });
+        let lines = Arc::new(Lines::new(listener(print)));
+        let same = lines.clone();
+        self.settings.print = Box::new(move |line| lines.print(line));
+        self.settings.write = Box::new(move |text| same.write(text));
         self
     }
 
-    /// Takes each warning, such as that a GPU is present but not usable.
+    /// Takes what `write` prints at once, and as it is. It must come after [`Builder::on_print`], and is like that otherwise.
+    pub fn on_write(mut self, write: impl Fn(&str) -> io::Result<()> + Send + Sync + 'static) -> Builder {
+        let write = listener(write);
+        self.settings.write = Box::new(move |text| text.map_or(Ok(()), &write));
+        self
+    }
+
+    /// Like [`Builder::on_print`], for `eprint` and in place of standard error.
+    pub fn on_eprint(mut self, print: impl Fn(&str) -> io::Result<()> + Send + Sync + 'static) -> Builder {
+        self.settings.eprint = listener(print);
+        self
+    }
+
+    /// Takes each warning, such as of a probable mistake in source that has been checked, or that a GPU is not usable.
     pub fn on_warning(mut self, warn: impl Fn(&str) + Send + Sync + 'static) -> Builder {
         self.settings.warn = Box::new(move |warning| {
             // A warning that is lost stops nothing.
@@ -94,13 +113,13 @@ impl Builder {
         self
     }
 
-    /// The most bytes that arrays may hold, on all devices together.
+    /// The most bytes that scripts may hold in arrays, variables, lists and text, on the host and all devices together.
     pub fn memory_limit(mut self, bytes: usize) -> Builder {
         self.settings.memory_limit = bytes;
         self
     }
 
-    /// Whether scripts may import, load and save files.
+    /// Whether scripts may import, read and write files.
     pub fn files(mut self, allowed: bool) -> Builder {
         self.settings.files = allowed;
         self
@@ -112,6 +131,13 @@ impl Builder {
     /// No kernel that this engine runs may use an index that is out of range.
     pub unsafe fn unchecked(mut self) -> Builder {
         self.settings.unchecked = true;
+        self
+    }
+
+    /// For gk's own tests: the work after which host code is compiled, or `None` to interpret all of it.
+    #[doc(hidden)]
+    pub fn compile_after(mut self, work: Option<u64>) -> Builder {
+        self.settings.compile_after = work;
         self
     }
 
@@ -136,16 +162,16 @@ impl Builder {
     /// Fails if a named device is not usable.
     pub fn build(self) -> Result<Engine, Error> {
         let Builder { device, color, mut settings } = self;
-        let refuse = |error| Error::refusal(error, color);
+        let refuse = |error: Diagnostic| Error::new(&[error.into_refusal()], &Sources::default(), color);
         settings.device = device.map_or(Ok(DeviceName::Auto), |name| DeviceName::parse(&name)).map_err(refuse)?;
         let reader: SourceReader =
-            if settings.files { read_source } else { |_| Err("scripts may not touch files here".into()) };
+            if settings.files { read_source } else { |_| Err(SourceError::FilesForbidden.into()) };
         let runtime = Runtime::new(settings);
-        if let gpu @ (DeviceName::Cuda(_) | DeviceName::OwnGpu) = runtime.settings.device {
+        if let gpu @ (DeviceName::Cuda(_) | DeviceName::LocalGpu) = runtime.settings.device {
             runtime.device(gpu).map_err(refuse)?;
         }
-        let mut program = Program::new(evaluate_constant, reader);
-        let inputs = Mutex::new(inputs::State::new(&mut program));
+        let mut program = Program::new(evaluate_constant, reader, is_scope_cancelled);
+        let inputs = Mutex::new(Inputs::new(program.new_module(Path::new("")), &runtime));
         let (functions, default_stream) = Default::default();
         Ok(Engine(Arc::new(Shared { runtime, program: Mutex::new(program), inputs, functions, default_stream, color })))
     }

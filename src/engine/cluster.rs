@@ -1,12 +1,13 @@
 //! Several processes that work together over MPI.
 
-use super::{Array, Descriptor, Element, Engine, Error, Plain, callbacks, plain};
-use crate::cluster;
-use crate::diagnostic::{Diagnostic, Sources};
+use super::data::plain;
+use super::{Array, Descriptor, Element, Engine, Error, Plain};
+use crate::cluster::{self, ElementError};
+use crate::diagnostic::Diagnostic;
+use crate::interp;
 use crate::runtime::Session;
 use crate::types::arithmetic::Binary;
 use crate::types::{Scalar, Type};
-use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,26 +17,32 @@ use std::sync::Arc;
 /// If the program has initialised MPI before it joins, MPI stays the program's: gk uses a communicator of its own,
 /// calls MPI only during calls to gk, and never finalises it. Otherwise MPI is gk's, and the program must not call it.
 #[derive(Debug)]
-pub struct Job {
-    num_pes: usize,
-}
+#[non_exhaustive]
+pub struct Job {}
 
 impl Job {
     /// Joins the job, together with its other PEs. The first use of a team does so too.
     pub fn join() -> Result<Job, Error> {
-        cluster::world().map(|world| Job { num_pes: world.size() }).map_err(|error| Error::refusal(error, false))
+        cluster::world().map(|_| Job {}).map_err(Error::refusal)
+    }
+
+    /// Like [`Job::join`], but under an `srun` that offers no PMI it waits for the first use of a team, and counts as one
+    /// PE until then. Such tasks are usually independent, and need no MPI.
+    #[doc(hidden)]
+    pub fn join_if_offered() -> Result<Job, Error> {
+        if cluster::Launcher::of_this_process().is_some_and(|it| it.is_plain_srun) { Ok(Job {}) } else { Job::join() }
     }
 
     /// How many processes there are.
     pub fn num_pes(&self) -> usize {
-        self.num_pes
+        cluster::joined_size()
     }
 
     /// Waits until all PEs have called this, after which teams of several no longer work. A PE that ends without it
     /// fails the job. A program that finalises MPI itself drops its regions and the arrays in them,
     /// calls this, and only then finalises.
     pub fn finish(&self) -> Result<(), Error> {
-        cluster::finish().map_err(|error| Error::new(&[cluster::name_the_pe(error)], &Sources::default(), false))
+        cluster::finish().map_err(|error| Error::bare(cluster::name_the_pe(error)))
     }
 
     /// Ends this process and all the others at once, with an exit status.
@@ -84,8 +91,7 @@ impl Engine {
     }
 
     fn in_session<R>(&self, work: impl FnOnce(&mut Session) -> Result<R, Diagnostic>) -> Result<R, Error> {
-        callbacks::require_no_listener()?;
-        self.machine().session().and_then(work).map_err(|error| self.error(error))
+        self.enter(|| work(self.machine()?.session()?))
     }
 
     /// `make` takes the type of the elements.
@@ -129,57 +135,60 @@ impl Team {
     /// Runs a collective, which takes the type and the bytes of this PE's elements, and gives those of the result.
     fn exchange<T: Plain>(
         &self,
-        own: &[T],
+        local: &[T],
         collective: impl FnOnce(&mut Session, &Type, &[u8]) -> Result<Vec<u8>, Diagnostic>,
     ) -> Result<Vec<T>, Error> {
-        T::descriptor()?;
-        self.engine.in_session(|session| plain::from_bytes(&T::encode(own, |ty, data| collective(session, ty, data))?))
+        self.engine.in_session(|session| {
+            let all = T::encode(local, |ty, data| collective(session, ty, data))?;
+            plain::filled(all.len().checked_div(size_of::<T>()).unwrap_or(0), |bytes| {
+                bytes.copy_from_slice(&all[..bytes.len()]);
+                Ok(())
+            })
+        })
     }
 
-    fn reduce<T: Plain>(&self, op: Binary, own: &[T]) -> Result<Vec<T>, Error> {
+    fn reduce<T: Plain>(&self, op: Binary, local: &[T]) -> Result<Vec<T>, Error> {
         let Descriptor(element) = T::descriptor()?;
-        if !plain::bool_offsets(&element).is_empty() {
-            return Err(self
-                .engine
-                .refusal(format!("only numbers can be combined, and `{element}` is not all numbers")));
+        if !plain::limited_bytes(&element).is_empty() {
+            return Err(self.engine.error(ElementError::NotNumbers { element }));
         }
         let ty = Type::Array(Arc::new(element), 1);
-        self.exchange(own, |session, _, data| self.team.reduce(session, op, &ty, &[own.len()], data))
+        self.exchange(local, |session, _, data| self.team.reduce(session, op, &ty, &[local.len()], data))
     }
 
     /// All PEs' elements added up number by number, from left to right in PE order. They may hold no `bool`.
-    pub fn all_sum<T: Plain>(&self, own: &[T]) -> Result<Vec<T>, Error> {
-        self.reduce(Binary::Add, own)
+    pub fn all_sum<T: Plain>(&self, local: &[T]) -> Result<Vec<T>, Error> {
+        self.reduce(Binary::Add, local)
     }
 
     /// Like [`Team::all_sum`], with the least.
-    pub fn all_min<T: Plain>(&self, own: &[T]) -> Result<Vec<T>, Error> {
-        self.reduce(Binary::Min, own)
+    pub fn all_min<T: Plain>(&self, local: &[T]) -> Result<Vec<T>, Error> {
+        self.reduce(Binary::Min, local)
     }
 
     /// Like [`Team::all_sum`], with the greatest.
-    pub fn all_max<T: Plain>(&self, own: &[T]) -> Result<Vec<T>, Error> {
-        self.reduce(Binary::Max, own)
+    pub fn all_max<T: Plain>(&self, local: &[T]) -> Result<Vec<T>, Error> {
+        self.reduce(Binary::Max, local)
     }
 
     /// All PEs' elements, joined in PE order. Their numbers may differ.
-    pub fn all_gather<T: Plain>(&self, own: &[T]) -> Result<Vec<T>, Error> {
-        self.exchange(own, |session, element, data| Ok(self.team.gather(session, element, &[own.len()], data)?.0))
+    pub fn all_gather<T: Plain>(&self, local: &[T]) -> Result<Vec<T>, Error> {
+        self.exchange(local, |session, element, data| Ok(self.team.gather(session, element, &[local.len()], data)?.0))
     }
 
     /// The elements of PE `root`, however many they are.
-    pub fn broadcast<T: Plain>(&self, own: &[T], root: usize) -> Result<Vec<T>, Error> {
-        self.exchange(own, |session, element, data| {
+    pub fn broadcast<T: Plain>(&self, local: &[T], root: usize) -> Result<Vec<T>, Error> {
+        self.exchange(local, |session, element, data| {
             let ty = Type::View { element: Arc::new(element.clone()), rank: 1, writable: false };
             self.team.broadcast(session, &ty, self.team.checked_pe(root as i128)?, data)
         })
     }
 
     /// A handle to the region of PE `root`, whose team must include this one.
-    pub fn broadcast_region<T: Plain>(&self, own: &Region<T>, root: usize) -> Result<Region<T>, Error> {
+    pub fn broadcast_region<T: Plain>(&self, local: &Region<T>, root: usize) -> Result<Region<T>, Error> {
         self.engine.region(|session, element| {
             let ty = Type::Region(Arc::new(element.clone()));
-            own.region.broadcast(session, &self.team, &ty, self.team.checked_pe(root as i128)?)
+            local.region.broadcast(session, &self.team, &ty, self.team.checked_pe(root as i128)?)
         })
     }
 }
@@ -210,15 +219,15 @@ impl<T: Plain> Region<T> {
         self.engine.region(|_, element| self.region.reinterpreted(element))
     }
 
-    fn stretch(&self, pe: usize, index: usize, len: usize) -> Result<cluster::Stretch<'_>, Diagnostic> {
-        self.region.stretch(pe as i128, index as i128, len as i128)
+    fn remote_range(&self, pe: usize, index: usize, len: usize) -> Result<cluster::RemoteRange<'_>, Diagnostic> {
+        self.region.remote_range(pe as i128, index as i128, len as i128)
     }
 
     /// Writes to a PE's part from `index` on. It is done on return.
     pub fn put(&self, pe: usize, index: usize, data: &[T]) -> Result<(), Error> {
         self.engine.in_session(|session| {
-            let stretch = self.stretch(pe, index, data.len())?;
-            T::encode(data, |_, bytes| stretch.put(session, bytes))
+            let range = self.remote_range(pe, index, data.len())?;
+            T::encode(data, |_, bytes| range.put(session, bytes))
         })
     }
 
@@ -232,50 +241,40 @@ impl<T: Plain> Region<T> {
     /// Fills `into` from a PE's part, from `index` on.
     pub fn get(&self, pe: usize, index: usize, into: &mut [T]) -> Result<(), Error> {
         self.engine.in_session(|session| {
-            let stretch = self.stretch(pe, index, into.len())?;
-            plain::overwrite(into, |bytes| stretch.get(session, bytes))
+            let range = self.remote_range(pe, index, into.len())?;
+            let (len, start) = (size_of_val(into), into.as_mut_ptr().cast());
+            // SAFETY: the region's element type is the descriptor of `T`.
+            unsafe { plain::overwrite(&self.element, start, len, |bytes| range.get(session, bytes)) }
         })
     }
 
     /// Like [`Region::put`], with the elements of an array on any device, in row-major order.
     pub fn put_array(&self, pe: usize, index: usize, data: &Array<T>) -> Result<(), Error> {
         let source = &data.read_only;
-        data.in_turn(source, |session| self.stretch(pe, index, data.len())?.put_array(session, source))
+        data.locked(source, |session| self.remote_range(pe, index, data.len())?.put_array(session, source))
     }
 
     /// Like [`Region::get`], into the elements of an array on any device, in row-major order.
     pub fn get_array(&self, pe: usize, index: usize, into: &mut Array<T>) -> Result<(), Error> {
         let destination = &into.writable;
-        into.in_turn(destination, |session| self.stretch(pe, index, into.len())?.get_array(session, destination))
+        into.locked(destination, |session| self.remote_range(pe, index, into.len())?.get_array(session, destination))
     }
 
     /// Adds to an integer of a PE's part, atomically, and gives its old value.
-    pub fn fetch_add(&self, pe: usize, index: usize, mut addend: T) -> Result<T, Error>
+    pub fn fetch_add(&self, pe: usize, index: usize, addend: T) -> Result<T, Error>
     where
         T: Into<i128>,
     {
         let Some(ty) = self.element.scalar().filter(|ty| *ty != Scalar::Bool) else {
-            return Err(self.engine.refusal(format!("`fetch_add` takes integers, and this is `{}`", self.element)));
+            return Err(self.engine.error(ElementError::NotInteger { element: self.element.clone() }));
         };
         self.engine.in_session(|session| {
             let old = self.region.fetch_add(session, pe as i128, index as i128, ty, addend.into() as u64)?;
-            plain::overwrite(std::slice::from_mut(&mut addend), |bytes| {
-                ty.write(old, bytes);
-                Ok(())
-            })
-        })?;
-        Ok(addend)
+            // SAFETY: the region's element type is the descriptor of `T`.
+            unsafe { plain::from_value(&self.element, &interp::Value::Scalar(old)) }
+        })
     }
 }
 
-impl fmt::Debug for Team {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}", self.team)
-    }
-}
-
-impl<T> fmt::Debug for Region<T> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "Region<{}> of length {}", self.element, self.region.len())
-    }
-}
+debug_as!(Team, |team| "{}", team.team);
+debug_as!(Region<T> where T, |region| "Region<{}> of length {}", region.element, region.region.len());

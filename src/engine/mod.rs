@@ -6,71 +6,87 @@ macro_rules! for_tuples {
         for_tuples!($each [] A 0 B 1 C 2 D 3 E 4 F 5 G 6 H 7 I 8 J 9 K 10 L 11 M 12 N 13 O 14 P 15);
     };
     ($each:ident [$($done:tt)*]) => {};
-    ($each:ident [$($done:tt)*] $part:ident $at:tt $($rest:tt)*) => {
-        $each!($($done)* $part $at);
-        for_tuples!($each [$($done)* $part $at] $($rest)*);
+    ($each:ident [$($done:tt)*] $part:ident $index:tt $($rest:tt)*) => {
+        $each!($($done)* $part $index);
+        for_tuples!($each [$($done)* $part $index] $($rest)*);
     };
 }
 
-mod argument;
-mod array;
+/// Implements `Debug` with `write!`'s arguments, which have the value under the name between the bars.
+macro_rules! debug_as {
+    ($ty:ty $(where $generic:ident)?, |$this:pat_param| $($words:tt)+) => {
+        impl $(<$generic>)? std::fmt::Debug for $ty {
+            fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                let $this = self;
+                write!(out, $($words)+)
+            }
+        }
+    };
+}
+
+/// Implements [`Arg`] from a table of generics, types and conversions. The generics may use `'h` and `'s`.
+macro_rules! arguments {
+    ($($(#[$doc:meta])* [$($generics:tt)*] $ty:ty => |$this:pat_param| $erased:expr;)*) => {$(
+        $(#[$doc])*
+        impl<'h, 's, $($generics)*> $crate::Arg<'h, 's> for $ty {
+            #[inline]
+            fn erase(self) -> Result<$crate::__private::AnyArg<'h>, $crate::Error> {
+                let $this = self;
+                $erased
+            }
+        }
+    )*};
+}
+
 mod builder;
 mod callbacks;
+mod calls;
+mod cancel;
 mod cluster;
-mod descriptor;
-mod emit;
-mod error;
-mod inputs;
-mod interop;
-mod loans;
-mod module;
+mod data;
+mod discovery;
+mod error_type;
+mod errors;
 mod output;
-mod pinned;
-mod plain;
-mod register;
-mod script;
-mod signature;
-mod stream;
-mod survey;
+mod scripts;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod unstable;
-mod value;
-mod variables;
 
 /// What [`record!`](crate::record) expands to. It may change at any time.
 #[doc(hidden)]
 pub mod __private {
-    pub use super::argument::Given;
-    pub use super::plain::{describe, field};
+    pub use super::calls::argument::AnyArg;
+    pub use super::data::plain::{describe, describe_enum, field};
 }
 
 pub use crate::diagnostic::ErrorKind;
-pub use argument::{Arg, Args, Shaped, SharedSize};
-pub use array::{Array, Element};
+pub use crate::syntax::is_incomplete;
 pub use builder::Builder;
+pub use calls::argument::{Arg, Args, Shaped, SharedSize};
+pub use calls::item::Item;
+pub use calls::module::{Kernel, Module};
+pub use calls::output::Output;
+pub use calls::register::{HostFunction, HostResult, HostValue};
+pub use calls::stream::{Event, Pending, Stream};
+pub use cancel::CancelHandle;
 pub use cluster::{Job, Region, Team};
-pub use descriptor::{Descriptor, Field};
-pub use emit::Target;
-pub use error::Error;
-pub use inputs::is_incomplete;
-pub use module::{Kernel, Module};
-pub use output::Output;
-pub use pinned::Pinned;
-pub use plain::Plain;
-pub use register::{HostFunction, HostResult, HostValue};
-pub use script::{Script, Test};
-pub use stream::{Event, Pending, Stream};
-pub use survey::{DeviceInfo, describe, devices};
-pub use value::{Data, Value};
+pub use data::array::{Array, Element};
+pub use data::descriptor::{Descriptor, Field};
+pub use data::pinned::Pinned;
+pub use data::plain::Plain;
+pub use data::value::{Data, Value};
+pub use discovery::{DeviceInfo, describe, devices};
+pub use error_type::Error;
+pub use scripts::emit::Target;
+pub use scripts::{Script, Test};
 
-use crate::check::{self, ModuleId, Program};
-use crate::diagnostic::{Diagnostic, FileId};
+use crate::check::Program;
+use crate::device::cpu::DefaultFloatMode;
+use crate::diagnostic::{Diagnostic, Result, catch_bugs};
 use crate::interp::{HostFunctions, Machine};
-use crate::lower;
 use crate::runtime::{self, Runtime, Session};
-use parking_lot::{Mutex, MutexGuard};
-use std::sync::atomic::Ordering::Relaxed;
+use parking_lot::Mutex;
 use std::sync::{Arc, OnceLock};
 
 /// Checks and runs gk code. A clone is another handle to the same engine.
@@ -81,7 +97,7 @@ pub struct Engine(Arc<Shared>);
 struct Shared {
     runtime: Runtime,
     program: Mutex<Program>,
-    inputs: Mutex<inputs::State>,
+    inputs: Mutex<scripts::inputs::Inputs>,
     functions: HostFunctions,
     /// It is set by the first call from Rust that may leave work running.
     default_stream: OnceLock<Arc<runtime::Stream>>,
@@ -99,11 +115,7 @@ impl Drop for Shared {
     }
 }
 
-impl std::fmt::Debug for Engine {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.debug_struct("Engine").field("device", &self.0.runtime.settings.device).finish_non_exhaustive()
-    }
-}
+debug_as!(Engine, |engine| "Engine {{ device: {:?}, .. }}", engine.0.runtime.settings.device);
 
 impl Engine {
     /// An engine on the device that `GK_DEVICE` names, or else on the GPU if it is usable, or else on the CPU.
@@ -116,88 +128,67 @@ impl Engine {
         Builder::default()
     }
 
-    /// Stops the code that this engine is running, on all threads, which ends with [`ErrorKind::Cancelled`]. So does
-    /// what starts before that has ended. A kernel that has started on a GPU runs to its end.
-    pub fn cancel(&self) {
-        self.0.runtime.settings.cancel.store(true, Relaxed);
-    }
-
     /// The name of the device that it runs on: `cpu`, `debug` or `cuda:N`.
     pub fn device(&self) -> Result<String, Error> {
         self.with_session(|session| Ok(session.device()?.name().to_owned()))
     }
 
-    /// A machine for new work, which follows what earlier calls have left running.
-    fn machine(&self) -> Machine<'_> {
-        self.machine_with(self.0.default_stream.get())
+    /// Does the work of a public method: in gk's floating-point mode, and with a broken invariant as an error.
+    #[inline]
+    fn enter<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R, Error> {
+        let _mode = DefaultFloatMode::enter();
+        catch_bugs(work).flatten().map_err(|error| self.error(error))
     }
 
-    #[inline(always)]
-    fn machine_with(&self, stream: Option<&Arc<runtime::Stream>>) -> Machine<'_> {
-        let mut machine = Machine::new(&self.0.runtime, &self.0.program, &self.0.functions);
-        if let (Some(stream), Ok(session)) = (stream, machine.session()) {
-            session.work_on(stream.clone());
-        }
-        machine
+    /// The same for a method that runs nothing, so that what would be a fault in a script is a refusal.
+    fn enter_refusing<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R, Error> {
+        self.enter(|| work().map_err(Diagnostic::into_refusal))
+    }
+
+    fn with_session<R>(&self, work: impl FnOnce(&mut Session) -> Result<R>) -> Result<R, Error> {
+        self.enter(|| work(self.machine_on(None)?.session()?))
+    }
+
+    /// A machine for new work, which follows what earlier calls have left running.
+    fn machine(&self) -> Result<Machine<'_>> {
+        self.machine_with(self.0.default_stream.get())
     }
 
     /// A machine for work that may still be running when it is dropped, on `stream` or else the default one.
     #[inline(always)]
-    fn machine_on(&self, stream: Option<&Arc<runtime::Stream>>) -> Result<Machine<'_>, Error> {
-        callbacks::require_no_listener()?;
-        if self.0.default_stream.get().is_none() {
-            self.open_default_stream()?;
+    fn machine_on(&self, stream: Option<&Arc<runtime::Stream>>) -> Result<Machine<'_>> {
+        let Shared { runtime, default_stream, .. } = &*self.0;
+        if default_stream.get().is_none() {
+            callbacks::require_no_listener()?;
+            let device = runtime.device(runtime.settings.device)?;
+            default_stream.get_or_init(|| runtime::Stream::default_of(&device));
         }
-        Ok(self.machine_with(stream.or(self.0.default_stream.get())))
+        self.machine_with(stream.or(default_stream.get()))
+    }
+
+    #[inline(always)]
+    fn machine_with(&self, stream: Option<&Arc<runtime::Stream>>) -> Result<Machine<'_>> {
+        callbacks::require_no_listener()?;
+        let mut machine = Machine::new(&self.0.runtime, &self.0.program, &self.0.functions);
+        if let Some(stream) = stream {
+            machine.session()?.work_on(stream.clone());
+        }
+        Ok(machine)
     }
 
     #[cold]
-    fn open_default_stream(&self) -> Result<(), Error> {
-        let device = self.0.runtime.device(self.0.runtime.settings.device).map_err(|error| self.error(error))?;
-        self.0.default_stream.get_or_init(|| runtime::Stream::default_of(&device));
-        Ok(())
+    fn error(&self, error: impl Into<Diagnostic>) -> Error {
+        Error::new(&[crate::cluster::name_the_pe(error.into())], &self.0.program.lock().sources, self.0.color)
     }
 
-    fn with_session<R>(&self, work: impl FnOnce(&mut Session) -> Result<R, Diagnostic>) -> Result<R, Error> {
-        self.machine_on(None)?.session().and_then(work).map_err(|error| self.error(error))
-    }
-
-    fn inputs(&self) -> Result<MutexGuard<'_, inputs::State>, Error> {
-        callbacks::require_no_listener()?;
-        let state = if callbacks::may_wait() { Some(self.0.inputs.lock()) } else { self.0.inputs.try_lock() };
-        state.ok_or_else(|| self.refusal("an `eval` is under way, and a host function may not wait for it".into()))
-    }
-
-    fn error(&self, error: Diagnostic) -> Error {
-        Error::new(&[crate::cluster::name_the_pe(error)], &self.0.program.lock().sources, self.0.color)
-    }
-
-    /// Checks `file` as the next input of `module`. If it is refused, the program is as it was.
-    fn admit(
-        &self,
-        program: &mut Program,
-        module: ModuleId,
-        file: FileId,
-        variables: &variables::Variables,
-    ) -> Result<(check::Script, check::Checkpoint), Error> {
-        let checkpoint = program.checkpoint(module);
-        let checked = program.check(module, file, &|name| variables.global(name)).and_then(|script| {
-            let errors = lower::vet(&script, &mut |template, consts| program.specialised(template, consts));
-            if errors.is_empty() { Ok(script) } else { Err(errors) }
-        });
-        match checked {
-            Ok(script) => Ok((script, checkpoint)),
-            Err(errors) => {
-                let error = Error::new(&errors, &program.sources, self.0.color);
-                program.restore(checkpoint);
-                program.sources.remove(file);
-                Err(error)
-            }
-        }
+    /// The checker's errors as one, which no longer needs their source.
+    fn render(&self, errors: &[Diagnostic], program: &Program) -> Diagnostic {
+        Error::new(errors, &program.sources, self.0.color).into()
     }
 }
 
 const _: fn() = || {
     fn is_shareable<T: Send + Sync>() {}
     is_shareable::<(Engine, Script, Error, Module, Kernel, Array<f32>, Pinned<f32>, Event, Value, Descriptor)>();
+    is_shareable::<CancelHandle>();
 };

@@ -1,18 +1,19 @@
 //! PNG images: `[h, w]` if grey, else `[h, w, c]`, of `u8` or, at 16 bits, `u16`.
 
 use super::binary::{MAX_DEFLATE_RATIO, Plan, Stored, StoredArray, StoredField};
-use super::suggest::Script;
-use super::target::{Progress, Target, unfold, zeroed};
-use super::{FormatError, Result};
+use super::errors::{ArrayError, FileError};
+use super::target::{Target, require_bytes, unfold};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::runtime::host_bytes;
 use crate::types::{Scalar, Type};
-use png::{BitDepth, ColorType, DecodingError, EncodingError, InterlaceInfo, Transformations};
+use png::{BitDepth, ColorType, DecodingError, InterlaceInfo, Transformations};
 use std::fs::File;
-use std::io::{BufReader, Write};
+use std::io::{self, BufReader, Write};
 
 type Reader = png::Reader<BufReader<File>>;
 
 /// The decoder keeps a few rows, in buffers that it cannot fail to allocate.
-const MAX_WIDTH: u32 = 1 << 24;
+pub const MAX_WIDTH: u32 = 1 << 24;
 
 /// The colour type and the channels' names, by the number of channels less one.
 const CHANNELS: [(ColorType, &[&str]); 4] = [
@@ -26,18 +27,13 @@ const CHANNELS: [(ColorType, &[&str]); 4] = [
 const ADAM7: [[usize; 4]; 7] =
     [[0, 0, 8, 8], [0, 4, 8, 8], [4, 0, 8, 4], [0, 2, 4, 4], [2, 0, 4, 2], [0, 1, 2, 2], [1, 0, 2, 1]];
 
-impl From<DecodingError> for FormatError {
-    fn from(error: DecodingError) -> FormatError {
-        match error {
-            DecodingError::IoError(error) => error.into(),
-            _ => FormatError(format!("it is damaged or not a PNG image ({error})")),
-        }
-    }
+fn damaged(cause: Option<String>) -> Diagnostic {
+    FileError::Damaged { extension: ".png", cause }.into()
 }
 
-impl From<EncodingError> for FormatError {
-    fn from(error: EncodingError) -> FormatError {
-        FormatError(error.to_string())
+impl From<DecodingError> for Diagnostic {
+    fn from(error: DecodingError) -> Diagnostic {
+        if let DecodingError::IoError(error) = error { error.into() } else { damaged(Some(error.to_string())) }
     }
 }
 
@@ -50,11 +46,9 @@ fn open(file: File, len: u64) -> Result<Reader> {
     let header = decoder.read_header_info()?;
     let (width, height) = header.size();
     let bits = u128::from(width) * u128::from(height) * header.bits_per_pixel() as u128;
-    if bits / 8 > u128::from(len) * u128::from(MAX_DEFLATE_RATIO) {
-        fail!("the file is cut short: {len} bytes cannot hold the {width} by {height} pixels that its header claims");
-    }
+    require_bytes(bits / 8, len.saturating_mul(MAX_DEFLATE_RATIO))?;
     if width > MAX_WIDTH {
-        fail!("it is {width} pixels wide, over the limit of {MAX_WIDTH}");
+        return Err(ArrayError::ImageSize { width: width as usize, height: height as usize }.into());
     }
     Ok(decoder.read_info()?)
 }
@@ -71,10 +65,10 @@ fn samples(reader: &Reader) -> (Stored, [usize; 3]) {
 fn stored_array(reader: &Reader, element: &Type, rank: usize) -> StoredArray {
     let (sample, [height, width, channels]) = samples(reader);
     let (element, shape) = if matches!(element, Type::Record(_)) {
-        let names = CHANNELS.iter().find(|(_, names)| names.len() == channels).map_or(&[][..], |(_, names)| names);
-        let field = |(at, name): (usize, &&str)| StoredField {
+        let names = CHANNELS[channels - 1].1;
+        let field = |(index, name): (usize, &&str)| StoredField {
             name: name.to_string(),
-            offset: at * sample.size(),
+            offset: index * sample.size(),
             stored: sample.clone(),
         };
         let fields = names.iter().enumerate().map(field).collect();
@@ -93,26 +87,22 @@ pub fn load(file: File, len: u64, target: Target) -> Result<()> {
     let (shape, part) = array.fit(target.element, target.rank)?;
     let plan = Plan::new(&array.element, part)?;
     let (storage, mut progress) = target.allocate(shape)?;
-    if !storage.is_empty() {
-        read_rows(&mut reader, &plan, storage, &mut progress)?;
+    if storage.is_empty() {
+        return Ok(());
     }
-    Ok(())
-}
-
-fn read_rows(reader: &mut Reader, plan: &Plan, storage: &mut [u8], progress: &mut Progress) -> Result<()> {
-    let (_, [height, width, _]) = samples(reader);
+    let (_, [height, width, _]) = samples(&reader);
     let (row_size, total) = (storage.len() / height, storage.len() as u64);
     let pixel_size = row_size / width;
     let passes = if reader.info().interlaced { &ADAM7[..] } else { &[[0, 0, 1, 1]] };
-    let mut converted = zeroed(if plan.is_copy() { 0 } else { row_size })?;
+    let mut converted = host_bytes(if plan.is_copy() { 0 } else { row_size })?;
     let mut done = 0;
     for &[top, left, row_step, column_step] in passes.iter().filter(|[_, left, ..]| *left < width) {
         for out in storage.chunks_exact_mut(row_size).skip(top).step_by(row_step) {
-            let Some(row) = reader.next_interlaced_row()? else { fail!("it has fewer rows than its header claims") };
             let len = (width - left).div_ceil(column_step) * pixel_size;
-            if row.data().len() / plan.stored_size * plan.size != len {
-                fail!("its first frame is not the size of the image");
-            }
+            // The first frame of an animation may be smaller than the header says.
+            let row =
+                reader.next_interlaced_row()?.filter(|row| row.data().len() / plan.stored_size * plan.size == len);
+            let row = row.ok_or_else(|| damaged(None))?;
             plan.convert(row.data(), &mut converted)?;
             let pixels = if plan.is_copy() { row.data() } else { &converted[..len] };
             if matches!(row.interlace(), InterlaceInfo::Null(_)) {
@@ -130,9 +120,8 @@ fn read_rows(reader: &mut Reader, plan: &Plan, storage: &mut [u8], progress: &mu
     Ok(())
 }
 
-pub fn describe(file: File, len: u64, script: &mut Script) -> Result<()> {
-    script.add(None, &stored_array(&open(file, len)?, &Type::Scalar(Scalar::U8), 2));
-    Ok(())
+pub fn read_header(file: File, len: u64) -> Result<StoredArray> {
+    Ok(stored_array(&open(file, len)?, &Type::Scalar(Scalar::U8), 2))
 }
 
 /// The sample type, and for each channel its position among the fields of `pixel`.
@@ -140,8 +129,8 @@ fn channel_order(pixel: &Type) -> Option<(Scalar, Vec<usize>)> {
     let fields = pixel.fields();
     let sample = fields.first()?.ty.scalar().filter(|_| fields.iter().all(|field| field.ty == fields[0].ty))?;
     let (_, names) = CHANNELS.get(fields.len() - 1)?;
-    let position = |(at, name): (usize, &&str)| {
-        fields.iter().position(|field| field.name.eq_ignore_ascii_case(name) || *field.name == at.to_string())
+    let position = |(index, name): (usize, &&str)| {
+        fields.iter().position(|field| field.name.eq_ignore_ascii_case(name) || *field.name == index.to_string())
     };
     Some((sample, names.iter().enumerate().map(position).collect::<Option<_>>()?))
 }
@@ -154,33 +143,33 @@ pub fn save(out: &mut dyn Write, element: &Type, shape: &[usize], data: &[u8]) -
             shape.push(order.len());
             (sample, order)
         }
-        _ => fail!("a pixel's fields must have one type and be `r, g, b` or `v`, with or without `a`; {part}'s do not"),
+        _ => return Err(ArrayError::PixelFields { pixel: part.clone() }.into()),
     };
     let depth = match sample {
         Scalar::U8 => BitDepth::Eight,
         Scalar::U16 => BitDepth::Sixteen,
-        _ => fail!("a PNG holds u8 or u16, not {sample}; scale the values to 0..255 and use `convert::<u8>`"),
+        _ => return Err(ArrayError::SampleType { sample }.into()),
     };
     let (height, width, channels) = match shape[..] {
         [height, width] => (height, width, 1),
         [height, width, channels @ 1..=4] => (height, width, channels),
-        _ => fail!("a PNG has shape [h, w], or [h, w, c] with 1 to 4 channels, not {shape:?}"),
+        _ => return Err(ArrayError::ImageShape { shape }.into()),
     };
     let (Ok(rows @ 1..), Ok(columns @ 1..=MAX_WIDTH)) = (i32::try_from(height), u32::try_from(width)) else {
-        fail!("a PNG cannot be {width} by {height} pixels");
+        return Err(ArrayError::ImageSize { width, height }.into());
     };
     let mut encoder = png::Encoder::new(out, columns, rows as u32);
     encoder.set_color(CHANNELS[channels - 1].0);
     encoder.set_depth(depth);
-    let mut writer = encoder.write_header()?;
-    let mut stream = writer.stream_writer_with_size(1 << 16)?;
-    let mut buffer = zeroed(data.len() / height)?;
+    let mut writer = encoder.write_header().map_err(io::Error::from)?;
+    let mut stream = writer.stream_writer_with_size(1 << 16).map_err(io::Error::from)?;
+    let mut buffer = host_bytes(data.len() / height)?;
     for row in data.chunks_exact(buffer.len()) {
         arrange_row(row, sample.size(), &order, &mut buffer);
         stream.write_all(&buffer)?;
     }
-    stream.finish()?;
-    Ok(writer.finish()?)
+    stream.finish().map_err(io::Error::from)?;
+    Ok(writer.finish().map_err(io::Error::from)?)
 }
 
 /// Copies a row with its channels in `order`, if there is one, and its samples big-endian.

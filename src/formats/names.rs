@@ -1,10 +1,7 @@
-//! Matching a struct's fields to the names in a file, and quoting those names in messages.
+//! Matching a struct's fields to the names in a file.
 
-use super::Result;
+use super::{FileError, Result};
 use std::collections::HashMap;
-
-const LONGEST_QUOTED: usize = 48;
-const LONGEST_LIST: usize = 24;
 
 /// `Unit Price` as `unit_price`.
 pub fn snake_case(name: &str) -> String {
@@ -31,10 +28,10 @@ impl<'a> Names<'a> {
     pub fn new(names: impl IntoIterator<Item = &'a String>) -> Names<'a> {
         let names: Vec<_> = names.into_iter().map(String::as_str).collect();
         let mut positions: [HashMap<_, Vec<_>>; 3] = Default::default();
-        for (at, name) in names.iter().enumerate() {
+        for (index, name) in names.iter().enumerate() {
             for (spelling, positions) in spellings(name).into_iter().zip(&mut positions) {
                 if !spelling.is_empty() {
-                    positions.entry(spelling).or_default().push(at);
+                    positions.entry(spelling).or_default().push(index);
                 }
             }
         }
@@ -50,14 +47,10 @@ impl<'a> Names<'a> {
     /// The position of the name that matches `field` best. A tie is an error.
     pub fn find(&self, field: &str) -> Result<Option<usize>> {
         if let [first, second, ..] = *self.matches(field) {
-            let [first, second] = [first, second].map(|at| format!("{} (number {})", quoted(self.names[at]), at + 1));
-            fail!("both {first} and {second} match the field `{field}`; rename one");
+            let names = [first, second].map(|index| (index, self.names[index].to_owned()));
+            return Err(FileError::SameName { field: field.into(), names }.into());
         }
         Ok(self.matches(field).first().copied())
-    }
-
-    pub fn list(&self) -> String {
-        list(self.names.iter().filter(|name| !name.is_empty()))
     }
 }
 
@@ -65,30 +58,8 @@ impl<'a> Names<'a> {
 pub fn choose_array(names: &[String], wanted: Option<&str>) -> Result<usize> {
     match wanted {
         None if names.len() == 1 => Ok(0),
-        None => fail!("name one of its arrays, as in `load::<T, R>(path, name)`; it has {}", list(names)),
-        Some(wanted) => match names.iter().position(|name| name == wanted) {
-            Some(at) => Ok(at),
-            None => fail!("it has no array called {}; it has {}", quoted(wanted), list(names)),
-        },
-    }
-}
-
-/// Text from a file, made short and safe for a terminal.
-pub fn quoted(text: &str) -> String {
-    let ellipsis = if text.chars().nth(LONGEST_QUOTED).is_some() { "..." } else { "" };
-    format!("`{}{ellipsis}`", printable(text.chars().take(LONGEST_QUOTED)))
-}
-
-pub fn printable(text: impl Iterator<Item = char>) -> String {
-    text.map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
-}
-
-pub fn list(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let mut names = names.into_iter();
-    let shown: Vec<_> = names.by_ref().take(LONGEST_LIST).map(|name| quoted(name.as_ref())).collect();
-    match names.count() {
-        _ if shown.is_empty() => "none".into(),
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
+        None => Err(FileError::NameNeeded { names: names.into() }.into()),
+        Some(wanted) => (names.iter().position(|name| name == wanted))
+            .ok_or_else(|| FileError::NoSuchArray { name: wanted.into(), names: names.into() }.into()),
     }
 }

@@ -1,14 +1,16 @@
 //! NumPy's `.npz` files: zip archives with a `NAME.npy` for each array.
 
 use super::binary::{MAX_DEFLATE_RATIO, StoredArray};
-use super::names::{choose_array, quoted};
+use super::errors::quoted;
+use super::names::choose_array;
 use super::suggest::Script;
 use super::target::Target;
-use super::{FormatError, Result, npy};
+use super::{Contents, Entry, FileError, Result, npy};
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Write};
 use zip::result::ZipError;
-use zip::{CompressionMethod, ZipArchive};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 struct Archive {
     zip: ZipArchive<BufReader<File>>,
@@ -16,8 +18,8 @@ struct Archive {
     names: Vec<String>,
 }
 
-fn unreadable(error: ZipError) -> FormatError {
-    FormatError(format!("it is damaged, cut short or not a .npz file ({error})"))
+fn unreadable(error: ZipError) -> FileError {
+    FileError::Damaged { extension: ".npz", cause: Some(error.to_string()) }
 }
 
 impl Archive {
@@ -29,8 +31,8 @@ impl Archive {
     }
 
     /// The header of an array, and a reader of its elements.
-    fn array(&mut self, at: usize) -> Result<(StoredArray, impl Read)> {
-        let mut entry = self.zip.by_index(at).map_err(unreadable)?;
+    fn array(&mut self, index: usize) -> Result<(StoredArray, impl Read)> {
+        let mut entry = self.zip.by_index(index).map_err(unreadable)?;
         // The entry's sizes are claims too.
         let ratio = if entry.compression() == CompressionMethod::Stored { 1 } else { MAX_DEFLATE_RATIO };
         let len = entry.size().min(entry.compressed_size().min(self.len).saturating_mul(ratio));
@@ -40,21 +42,33 @@ impl Archive {
 
 pub fn load(file: File, len: u64, name: Option<&str>, target: Target) -> Result<()> {
     let mut archive = Archive::open(file, len)?;
-    let at = choose_array(&archive.names, name)?;
-    let place = format!("array {}", quoted(&archive.names[at]));
-    let attempt = archive.array(at).and_then(|(array, mut elements)| {
+    let index = choose_array(&archive.names, name)?;
+    let attempt = archive.array(index).and_then(|(array, mut elements)| {
         array.load(&mut elements, target)?;
         // The checksum is compared only by a read that finds the end.
-        io::copy(&mut elements, &mut io::sink())?;
-        Ok(())
+        Ok(io::copy(&mut elements, &mut io::sink()).map(drop)?)
     });
-    attempt.map_err(|error| error.within(place))
+    attempt.map_err(|error| error.with(FileError::InArray { name: archive.names[index].clone() }))
+}
+
+pub fn names(file: File, len: u64) -> Result<Vec<String>> {
+    Ok(Archive::open(file, len)?.names)
+}
+
+pub fn save(out: &mut dyn Write, entries: &[Entry], contents: Contents) -> Result<()> {
+    let mut zip = ZipWriter::new_stream(out);
+    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+    for (number, Entry { name, element, shape }) in entries.iter().enumerate() {
+        zip.start_file(format!("{name}.npy"), options).map_err(io::Error::from)?;
+        contents(number, &mut |data| npy::save(&mut zip, element, shape, data))?;
+    }
+    Ok(zip.finish().map(drop).map_err(io::Error::from)?)
 }
 
 pub fn describe(file: File, len: u64, script: &mut Script) -> Result<()> {
     let mut archive = Archive::open(file, len)?;
-    for (at, name) in archive.names.clone().iter().enumerate() {
-        match archive.array(at) {
+    for (index, name) in archive.names.clone().iter().enumerate() {
+        match archive.array(index) {
             Ok((array, _)) => script.add(Some(name), &array),
             Err(error) => script.note(&format!("{} cannot be loaded: {error}", quoted(name))),
         }

@@ -1,15 +1,13 @@
 //! The script that `gk describe` prints.
 
 use super::binary::{Stored, StoredArray, StoredField};
-use super::names::{Names, printable, quoted, snake_case};
-use crate::types::{MAX_RANK, Scalar};
+use super::errors::{contents, printable, quoted};
+use super::names::{Names, snake_case};
+use crate::diagnostic::FileId;
+use crate::syntax;
+use crate::types::{MAX_RANK, Scalar, StructName, Type};
 use std::collections::HashSet;
 use std::path::Path;
-
-const RESERVED: [&str; 26] = [
-    "as", "break", "const", "continue", "else", "enum", "false", "fn", "for", "if", "impl", "in", "kernel", "let",
-    "loop", "match", "mut", "on", "pub", "return", "shared", "struct", "true", "type", "use", "while",
-];
 
 pub struct Script {
     path: String,
@@ -30,78 +28,76 @@ impl Script {
     }
 
     pub fn note(&mut self, note: &str) {
-        self.text += &format!("// {}\n", printable(note.chars()));
+        self.text += &format!("// {}\n", printable(note));
     }
 
-    /// Adds the `load` of an array, with its shape and the structs that it needs.
-    pub fn add(&mut self, name: Option<&str>, array: &StoredArray) {
-        let label = name.unwrap_or(&self.stem).to_owned();
-        let (shape, rank) = (&array.shape, array.shape.len().max(1));
-        let element = if rank <= MAX_RANK { self.type_name(&array.element, "Row") } else { None };
-        let Some(element) = element else {
-            return self.note(&format!("{} cannot be loaded: shape {shape:?} of {}", quoted(&label), array.element));
-        };
-        let variable = self.fresh(identifier(&label).unwrap_or_else(|| "data".into()));
-        let rank = if rank == 1 && name.is_none() { String::new() } else { format!(", {rank}") };
+    /// Adds the `load` of an array, with the structs that it needs.
+    pub fn add(&mut self, name: Option<&str>, StoredArray { element, shape, .. }: &StoredArray) {
+        let label = quoted(name.unwrap_or(&self.stem));
+        match (shape.len() <= MAX_RANK).then(|| self.declare(element, "Row")).flatten() {
+            Some(element) => self.add_load(name, &element, shape),
+            None => self.note(&format!("{label} cannot be loaded: shape {shape:?} of {}", contents(element))),
+        }
+    }
+
+    pub fn add_load(&mut self, name: Option<&str>, element: &Type, shape: &[usize]) {
+        let variable = self.fresh(identifier(name.unwrap_or(&self.stem)).unwrap_or_else(|| "data".into()));
+        let rank = if shape.len() <= 1 && name.is_none() { String::new() } else { format!(", {}", shape.len().max(1)) };
         let arguments: Vec<_> = [Some(&self.path[..]), name].into_iter().flatten().map(string_literal).collect();
         let arguments = arguments.join(", ");
         self.text += &format!("let {variable} = load::<{element}{rank}>({arguments});  // shape {shape:?}\n");
     }
 
-    /// `None` if gk has no such type. A record is declared as a struct, with a name like `hint`.
-    fn type_name(&mut self, stored: &Stored, hint: &str) -> Option<String> {
-        Some(match stored {
-            Stored::Scalar { scalar, .. } => scalar.to_string(),
-            // Room for any characters, in UTF-8.
-            Stored::Bytes(_) | Stored::Unicode { .. } => format!("[{}; {}]", Scalar::U8, stored.size()),
-            Stored::Array(element, len) => format!("[{}; {len}]", self.type_name(element, hint)?),
+    /// The type that loads `stored`, if gk has one. A record is declared as a struct, with a name like `hint`.
+    pub fn declare(&mut self, stored: &Stored, hint: &str) -> Option<Type> {
+        match stored {
+            Stored::Scalar { scalar, .. } => Some(Type::Scalar(*scalar)),
+            // No character is longer in UTF-8 than in UTF-32.
+            Stored::Bytes(_) | Stored::Unicode { .. } => Type::fixed(Type::Scalar(Scalar::U8), stored.size()).ok(),
+            Stored::Array(element, len) => Type::fixed(self.declare(element, hint)?, *len).ok(),
             Stored::Record { fields, .. } if fields.iter().all(|field| field.name.is_empty()) => {
-                let types = fields.iter().map(|field| self.type_name(&field.stored, hint));
-                format!("({})", types.collect::<Option<Vec<_>>>()?.join(", "))
+                Type::tuple(fields.iter().map(|field| self.declare(&field.stored, hint)).collect::<Option<_>>()?).ok()
             }
-            Stored::Record { fields, .. } => self.declare(fields, hint),
-            Stored::Foreign { .. } => return None,
-        })
+            Stored::Record { fields, .. } => self.declare_struct(fields, hint),
+            Stored::Foreign { .. } => None,
+        }
     }
 
-    fn declare(&mut self, fields: &[StoredField], hint: &str) -> String {
+    fn declare_struct(&mut self, stored: &[StoredField], hint: &str) -> Option<Type> {
         let name = self.fresh(hint.to_owned());
-        let names = Names::new(fields.iter().map(|field| &field.name));
-        let mut body = String::new();
-        for (at, field) in fields.iter().enumerate() {
-            let as_written = is_identifier(&field.name).then(|| field.name.clone());
-            let spelling =
-                [identifier(&field.name), as_written].into_iter().flatten().find(|s| names.matches(s) == [at]);
-            let Some(spelling) = spelling else {
-                body += &format!("    // number {}, {}, needs a name of its own\n", at + 1, quoted(&field.name));
+        let names = Names::new(stored.iter().map(|field| &field.name));
+        let (mut body, mut fields) = (String::new(), Vec::new());
+        for (index, field) in stored.iter().enumerate() {
+            let mut spellings = identifier(&field.name).into_iter().chain([field.name.clone()]);
+            let Some(spelling) = spellings.find(|it| is_identifier(it) && names.matches(it) == [index]) else {
+                body += &format!("    // number {}, {}, needs a name of its own\n", index + 1, quoted(&field.name));
                 continue;
             };
-            body += &match self.type_name(&field.stored, &format!("{name}{}", camel_case(&spelling))) {
-                Some(ty) => format!("    {spelling}: {ty},\n"),
-                None => format!("    // {spelling}: gk has no type for {}\n", field.stored),
-            };
+            match self.declare(&field.stored, &format!("{name}{}", camel_case(&spelling))) {
+                Some(ty) => {
+                    body += &format!("    {spelling}: {ty},\n");
+                    fields.push((spelling.into(), ty));
+                }
+                None => body += &format!("    // {spelling}: gk has no type for {}\n", contents(&field.stored)),
+            }
         }
-        self.text += &format!("struct {name} {{\n{body}}}\n");
-        name
+        let ty = Type::record(Some(StructName { name: name.into(), origin: 0 }), Vec::new(), fields).ok()?;
+        self.text += &format!("struct {ty} {{\n{body}}}\n");
+        Some(ty)
     }
 
     fn fresh(&mut self, wanted: String) -> String {
-        let mut name = wanted.clone();
-        if self.taken.contains(&name) {
-            name =
-                (self.taken.len()..).map(|n| format!("{wanted}_{n}")).find(|n| !self.taken.contains(n)).unwrap_or(name);
+        let (mut name, mut number) = (wanted.clone(), self.taken.len());
+        while !self.taken.insert(name.clone()) {
+            (name, number) = (format!("{wanted}_{number}"), number + 1);
         }
-        self.taken.insert(name.clone());
         name
     }
 }
 
 fn is_identifier(name: &str) -> bool {
-    let is_start = |c: char| c == '_' || unicode_ident::is_xid_start(c);
-    name.starts_with(is_start)
-        && name.chars().all(unicode_ident::is_xid_continue)
-        && name != "_"
-        && !RESERVED.contains(&name)
+    let is_word = name != "_" && name.chars().all(unicode_ident::is_xid_continue);
+    is_word && syntax::parse(FileId::default(), &format!("type {name} = u8;")).is_ok()
 }
 
 /// A name in snake case that matches `name`, if there is one.
@@ -120,5 +116,5 @@ fn camel_case(name: &str) -> String {
 }
 
 fn string_literal(text: &str) -> String {
-    format!("\"{}\"", printable(text.replace('\\', "\\\\").replace('"', "\\\"").chars()))
+    format!("\"{}\"", printable(&text.replace('\\', "\\\\").replace('"', "\\\"")))
 }

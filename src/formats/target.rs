@@ -1,44 +1,47 @@
 //! The array that a load fills: its type, its storage and the report of progress.
 
-use super::{Destination, FormatError, Request, Result};
+use super::{FileError, Result};
+use crate::diagnostic::Diagnostic;
 use crate::types::Type;
 
 const BYTES_BETWEEN_REPORTS: u64 = 2 << 20;
 
+pub trait Destination {
+    /// Zeroed row-major storage for an array of this shape. A later call replaces it.
+    fn allocate(&mut self, shape: &[usize]) -> Result<&mut [u8]>;
+}
+
+/// Is told every few megabytes how many bytes are done, out of how many. Its error stops the load.
+type OnProgress<'a> = &'a mut dyn FnMut(u64, u64) -> Result<()>;
+
+/// What `load::<element, rank>` fills.
 pub struct Target<'a> {
     pub element: &'a Type,
     pub rank: usize,
     pub progress: Progress<'a>,
-    destination: &'a mut dyn Destination,
+    pub destination: &'a mut dyn Destination,
 }
 
 impl<'a> Target<'a> {
-    pub fn new(
-        request: &Request<'a>,
-        destination: &'a mut dyn Destination,
-        callback: &'a mut dyn FnMut(u64, u64) -> bool,
-    ) -> Target<'a> {
-        Target { element: request.element, rank: request.rank, progress: Progress::new(callback), destination }
+    /// The same target, for an attempt that another may follow.
+    pub fn again(&mut self) -> Target<'_> {
+        Target { progress: Progress::new(self.progress.callback), destination: self.destination, ..*self }
     }
 
     /// Zeroed storage of exactly the size that `shape` needs.
     pub fn allocate(self, shape: &[usize]) -> Result<(&'a mut [u8], Progress<'a>)> {
-        let len = byte_count(shape, self.element.size())?;
-        let storage = self.destination.allocate(shape).map_err(FormatError)?;
-        if storage.len() != len {
-            fail!("the array needs {len} bytes, but was given {}", storage.len());
-        }
-        Ok((storage, self.progress))
+        byte_count(shape, self.element.size())?;
+        Ok((self.destination.allocate(shape)?, self.progress))
     }
 }
 
 pub struct Progress<'a> {
-    callback: &'a mut dyn FnMut(u64, u64) -> bool,
+    callback: OnProgress<'a>,
     reported: u64,
 }
 
 impl<'a> Progress<'a> {
-    pub fn new(callback: &'a mut dyn FnMut(u64, u64) -> bool) -> Progress<'a> {
+    pub fn new(callback: OnProgress<'a>) -> Progress<'a> {
         Progress { callback, reported: 0 }
     }
 
@@ -47,9 +50,7 @@ impl<'a> Progress<'a> {
     pub fn report(&mut self, done: u64, total: u64) -> Result<()> {
         if done.abs_diff(self.reported) >= BYTES_BETWEEN_REPORTS {
             self.reported = done;
-            if !(self.callback)(done.min(total), total) {
-                fail!("interrupted");
-            }
+            (self.callback)(done.min(total), total)?;
         }
         Ok(())
     }
@@ -59,19 +60,17 @@ impl<'a> Progress<'a> {
 pub fn byte_count(shape: &[usize], element_size: usize) -> Result<usize> {
     let bound = shape.iter().try_fold(element_size.max(1), |size, &extent| size.checked_mul(extent.max(1)));
     if bound.is_none_or(|bound| isize::try_from(bound).is_err()) {
-        fail!("the shape {shape:?} is too large for any array");
+        return Err(FileError::ShapeTooLarge { shape: shape.into() }.into());
     }
     Ok(shape.iter().product::<usize>() * element_size)
 }
 
-/// A buffer whose size a file chose, so that running out of memory is an error and no abort.
-pub fn zeroed(len: usize) -> Result<Vec<u8>> {
-    let mut buffer = Vec::new();
-    if buffer.try_reserve_exact(len).is_err() {
-        fail!("there is no memory for a buffer of {len} bytes");
-    }
-    buffer.resize(len, 0);
-    Ok(buffer)
+/// Checks a header's claim of so many `bytes`, and returns how many of the `available` ones are left after them.
+pub fn require_bytes(bytes: u128, available: u64) -> Result<u64> {
+    let left = u64::try_from(bytes).ok().and_then(|bytes| available.checked_sub(bytes));
+    left.ok_or_else(|| {
+        Diagnostic::from(FileError::CutShort { has_changed: false }).with(FileError::Claims { bytes, available })
+    })
 }
 
 /// The shape with an axis more for each level of fixed array in `element`, and the type that is left.

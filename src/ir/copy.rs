@@ -1,16 +1,19 @@
-//! Copying a kernel through a [`Builder`], which is how every pass works.
+//! Copying a kernel through a [`Builder`]. A pass is such a copy, with its own treatment of some values or statements.
 
 use super::{
-    Address, Axis, Builder, Effects, For, Interval, Kernel, Label, Op, Report, Space, Stmt, Value, Var, each_statement,
+    Address, Axis, Builder, Effects, For, Interval, Kernel, Label, Op, Report, Space, Stmt, TileOp, Value, Var,
+    each_statement,
 };
-use crate::diagnostic::with_stack;
+use crate::diagnostic::{Cancellation, Result, bug, with_stack};
 use crate::types::Scalar;
 use rustc_hash::FxHashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-/// What the names of one kernel have become in another. Memories keep theirs.
+/// Maps the values, variables and labels of a kernel to those of its copy. Memories keep their numbers.
 #[derive(Clone)]
-pub struct Renaming<'k> {
+pub struct CopyMap<'k> {
     pub from: &'k Kernel,
+    cancel: &'k AtomicBool,
     values: Vec<Option<Value>>,
     variables: Vec<Option<Var>>,
     /// The type of each variable's copy, and the range of all that it is set to.
@@ -18,50 +21,48 @@ pub struct Renaming<'k> {
     labels: FxHashMap<Label, Label>,
 }
 
-impl<'k> Renaming<'k> {
-    pub fn new(from: &'k Kernel) -> Renaming<'k> {
+impl<'k> CopyMap<'k> {
+    pub fn new(from: &'k Kernel, cancel: &'k AtomicBool) -> CopyMap<'k> {
         let mut ranges: Vec<Option<Interval>> = vec![None; from.variables.len()];
         each_statement(&from.body, &mut |statement| {
             if let Stmt::Set(var, value) = statement {
-                let (all, own) = (&mut ranges[var.0 as usize], from.graph.range(*value));
-                *all = Some(all.map_or(own, |all| all.hull(own)));
+                let (all, range) = (&mut ranges[var.index()], from.graph.range(*value));
+                *all = Some(all.map_or(range, |all| all.hull(range)));
             }
         });
         let variable_types =
             from.variables.iter().zip(ranges).map(|(ty, range)| (*ty, range.unwrap_or(Interval::of(*ty)))).collect();
         let (values, variables) = (vec![None; from.graph.len()], vec![None; from.variables.len()]);
-        Renaming { from, values, variables, variable_types, labels: FxHashMap::default() }
+        CopyMap { from, cancel, values, variables, variable_types, labels: FxHashMap::default() }
     }
 
     pub fn define(&mut self, old: Value, new: Value) {
-        self.values[old.at()] = Some(new);
+        self.values[old.index()] = Some(new);
     }
 
     pub fn defined(&self, old: Value) -> Option<Value> {
-        self.values[old.at()]
+        self.values[old.index()]
     }
 
     pub fn variable(&mut self, builder: &mut Builder, old: Var) -> Var {
-        let (ty, range) = self.variable_types[old.0 as usize];
-        *self.variables[old.0 as usize].get_or_insert_with(|| builder.variable(ty, range))
+        let (ty, range) = self.variable_types[old.index()];
+        *self.variables[old.index()].get_or_insert_with(|| builder.variable(ty, range))
     }
 
     /// Adds what the copy of `body` will change.
     pub fn add_effects(&mut self, builder: &mut Builder, body: &[Stmt], effects: &mut Effects) {
-        each_statement(body, &mut |statement| match statement {
-            Stmt::Set(var, _) => effects.variables.push(self.variable(builder, *var)),
-            Stmt::Store(at, _) | Stmt::Atomic { at, .. } => {
-                effects.memories.push(at.memory);
-                effects.synchronises |= matches!(statement, Stmt::Atomic { .. });
+        each_statement(body, &mut |statement| {
+            if let Stmt::Set(var, _) = statement {
+                effects.variables.push(self.variable(builder, *var));
             }
-            _ => effects.synchronises |= matches!(statement, Stmt::Fence | Stmt::Barrier(..)),
+            effects.add(statement);
         });
     }
 }
 
-/// A pass: a copy that treats some values or statements in its own way.
+/// A pass. The provided methods make a plain copy, and a pass overrides those for what it changes.
 pub trait Rewrite<'k>: Sized {
-    fn parts(&mut self) -> (&mut Builder, &mut Renaming<'k>);
+    fn parts(&mut self) -> (&mut Builder, &mut CopyMap<'k>);
 
     fn builder<'s>(&'s mut self) -> &'s mut Builder
     where
@@ -70,7 +71,7 @@ pub trait Rewrite<'k>: Sized {
         self.parts().0
     }
 
-    /// The copy of a pure value, made where it is computed.
+    /// Copies a pure value, at the statement that computes it.
     fn compute(&mut self, old: Value) -> Value {
         copy_value(self, old)
     }
@@ -79,22 +80,22 @@ pub trait Rewrite<'k>: Sized {
         copy_statement(self, statement);
     }
 
-    fn address(&mut self, at: &Address) -> Address {
-        let index = self.value(at.index);
-        self.builder().address(at.memory, index, at.scale, at.offset, at.span)
+    fn address(&mut self, address: &Address) -> Address {
+        let index = self.value(address.index);
+        self.builder().address(address.memory, index, address.scale, address.offset, address.span)
     }
 
-    /// What a value has become. Those that no statement defines are copied when first asked for.
+    /// The copy of a value. Constants and parameters have no statement, and are copied at their first use.
     fn value(&mut self, old: Value) -> Value {
         self.parts().1.defined(old).unwrap_or_else(|| {
-            let new = self.for_anywhere(|own| own.compute(old));
+            let new = self.unconditionally(|pass| pass.compute(old));
             self.parts().1.define(old, new);
             new
         })
     }
 
-    /// Makes a value that is kept for use outside the current list, and so must not rest on what holds only here.
-    fn for_anywhere(&mut self, make: impl FnOnce(&mut Self) -> Value) -> Value {
+    /// Makes a value that may be reused outside the current list, and so must not depend on the conditions around it.
+    fn unconditionally<T>(&mut self, make: impl FnOnce(&mut Self) -> T) -> T {
         let truths = std::mem::take(&mut self.builder().truths);
         let value = with_stack(|| make(self));
         self.builder().truths = truths;
@@ -103,21 +104,23 @@ pub trait Rewrite<'k>: Sized {
 
     fn list(&mut self, statements: &'k [Stmt]) {
         for statement in statements {
-            if self.builder().is_reachable() {
+            let (builder, map) = self.parts();
+            builder.is_cancelled |= map.cancel.load(Ordering::Relaxed);
+            if builder.is_reachable() {
                 with_stack(|| self.statement(statement));
             }
         }
     }
 
     fn effects(&mut self, body: &[Stmt]) -> Effects {
-        let (mut effects, (builder, renaming)) = (Effects::default(), self.parts());
-        renaming.add_effects(builder, body, &mut effects);
+        let (mut effects, (builder, map)) = (Effects::default(), self.parts());
+        map.add_effects(builder, body, &mut effects);
         effects
     }
 
     /// A loop's bounds and flags, with no body yet.
     fn header(&mut self, counted: &For) -> For {
-        let [start, end, step] = [counted.start, counted.end, counted.step].map(|bound| self.value(bound));
+        let [start, end, step] = counted.bounds().map(|bound| self.value(bound));
         For { start, end, step, body: vec![], ..*counted }
     }
 
@@ -131,10 +134,18 @@ pub trait Rewrite<'k>: Sized {
     }
 
     /// Copies the whole kernel.
-    fn run(&mut self) -> Kernel {
+    fn run(&mut self) -> Result<Kernel> {
         let (space, from) = (self.space(), self.parts().1.from);
         self.list(&from.body);
-        std::mem::replace(self.builder(), Builder::new(true)).finish(space, from.sites.clone())
+        self.finish(space)
+    }
+
+    fn finish(&mut self, space: Space) -> Result<Kernel> {
+        let builder = std::mem::replace(self.builder(), Builder::new(true));
+        if builder.is_cancelled {
+            return Err(Cancellation::Interrupted.into());
+        }
+        Ok(builder.finish(space, self.parts().1.from.sites.clone()))
     }
 
     fn axis(&mut self, old: &Axis) -> Axis {
@@ -145,18 +156,15 @@ pub trait Rewrite<'k>: Sized {
         new
     }
 
-    /// Copies the memories and the space.
     fn space(&mut self) -> Space {
         let from = self.parts().1.from;
-        self.builder().memories.clone_from(&from.memories);
-        let mut space = Space::default();
-        space.axes.extend(from.space.axes.iter().map(|axis| self.axis(axis)));
-        space.threads = from.space.threads.map(|(thread, count)| {
-            let new = self.builder().bound(from.graph.ty(thread), Interval::new(0, count as i128 - 1));
+        let axes = from.space.axes.iter().map(|axis| self.axis(axis)).collect();
+        let threads = from.space.threads.map(|(thread, count)| {
+            let new = self.builder().thread_index(from.graph.ty(thread), count);
             self.parts().1.define(thread, new);
             (new, count)
         });
-        space
+        Space { axes, threads, point: vec![] }
     }
 }
 
@@ -164,6 +172,9 @@ pub fn copy_value<'k>(pass: &mut impl Rewrite<'k>, old: Value) -> Value {
     let graph = &pass.parts().1.from.graph;
     match graph.op(old) {
         Op::Input(number) => pass.builder().input(number as usize, graph.ty(old), graph.range(old)),
+        // Unreachable code is skipped, so a value may be missing there.
+        Op::Bound if !pass.builder().is_reachable() => pass.builder().result(graph.ty(old)),
+        Op::Bound => bug!("a pass uses {old} before it has copied its definition"),
         op => {
             let op = op.map(|operand| pass.value(operand));
             pass.builder().value(op, graph.ty(old))
@@ -173,52 +184,55 @@ pub fn copy_value<'k>(pass: &mut impl Rewrite<'k>, old: Value) -> Value {
 
 pub fn copy_statement<'k>(pass: &mut impl Rewrite<'k>, statement: &'k Stmt) {
     let graph = &pass.parts().1.from.graph;
-    let ty = statement.result().map_or(Scalar::Bool, |result| graph.ty(result));
-    let result = match statement {
-        Stmt::Let(old) => pass.compute(*old),
-        Stmt::Get(_, var) => {
-            let (builder, renaming) = pass.parts();
-            let var = renaming.variable(builder, *var);
-            builder.get(var)
+    let mut copy_report =
+        |report: &Report| Report { site: report.site, args: report.args.iter().map(|arg| pass.value(*arg)).collect() };
+    let (old, new) = match statement {
+        Stmt::Let(old) => (old, pass.compute(*old)),
+        Stmt::Get(old, var) => {
+            let (builder, map) = pass.parts();
+            let var = map.variable(builder, *var);
+            (old, builder.get(var))
         }
-        Stmt::Load(_, at) => {
-            let at = pass.address(at);
-            pass.builder().load(at, ty)
+        Stmt::Load(old, address) => {
+            let address = pass.address(address);
+            (old, pass.builder().load(address, graph.ty(*old)))
         }
-        Stmt::Atomic { op, at, operand, expected, .. } => {
-            let (at, operand, expected) = (pass.address(at), pass.value(*operand), pass.value(*expected));
-            let result = pass.builder().result(ty);
-            pass.builder().emit(Stmt::Atomic { result, op: *op, at, operand, expected });
-            result
+        Stmt::Atomic { result: old, op, address, operand, expected } => {
+            let (address, operand, expected) = (pass.address(address), pass.value(*operand), pass.value(*expected));
+            (old, pass.builder().atomic(*op, address, operand, expected))
         }
-        Stmt::Shuffle { value, lane, span, .. } => {
-            let (value, lane, result) = (pass.value(*value), pass.value(*lane), pass.builder().result(ty));
+        Stmt::Shuffle { result: old, value, lane, span } => {
+            let (value, lane, result) = (pass.value(*value), pass.value(*lane), pass.builder().result(graph.ty(*old)));
             pass.builder().emit(Stmt::Shuffle { result, value, lane, span: *span });
-            result
+            (old, result)
         }
-        Stmt::Ballot { test, span, .. } => {
-            let (test, result) = (pass.value(*test), pass.builder().result(ty));
+        Stmt::Ballot { result: old, test, span } => {
+            let (test, result) = (pass.value(*test), pass.builder().result(graph.ty(*old)));
             pass.builder().emit(Stmt::Ballot { result, test, span: *span });
-            result
+            (old, result)
         }
-        Stmt::Uniform { value, .. } => pass.value(*value),
-        _ => return copy_effect(pass, statement),
-    };
-    statement.result().into_iter().for_each(|old| pass.parts().1.define(old, result));
-}
-
-/// Copies a statement that leaves no value behind.
-fn copy_effect<'k>(pass: &mut impl Rewrite<'k>, statement: &'k Stmt) {
-    match statement {
+        &Stmt::WarpProduct { result: ref old, element, operands, span } => {
+            let (operands, result) = (operands.map(|it| pass.value(it)), pass.builder().result(graph.ty(*old)));
+            pass.builder().emit(Stmt::WarpProduct { result, element, operands, span });
+            (old, result)
+        }
+        // The uniformity check has run, so its statements are dropped.
+        Stmt::Uniform { result: old, value, .. } => (old, pass.value(*value)),
+        Stmt::Require(..) => return,
+        Stmt::Tiles(op, _) if matches!(**op, TileOp::Load(_)) => return,
+        Stmt::Tiles(op, span) => {
+            let op = Box::new(op.map(|value| pass.value(value)));
+            return pass.builder().emit(Stmt::Tiles(op, *span));
+        }
         Stmt::Set(var, value) => {
             let value = pass.value(*value);
-            let (builder, renaming) = pass.parts();
-            let var = renaming.variable(builder, *var);
-            builder.set(var, value);
+            let (builder, map) = pass.parts();
+            let var = map.variable(builder, *var);
+            return builder.set(var, value);
         }
-        Stmt::Store(at, value) => {
-            let (at, value) = (pass.address(at), pass.value(*value));
-            pass.builder().store(at, value);
+        Stmt::Store(address, value) => {
+            let (address, value) = (pass.address(address), pass.value(*value));
+            return pass.builder().store(address, value);
         }
         Stmt::If { test, then, otherwise, span } => {
             let test = pass.value(*test);
@@ -229,37 +243,37 @@ fn copy_effect<'k>(pass: &mut impl Rewrite<'k>, statement: &'k Stmt) {
             pass.list(then);
             pass.builder().begin_else();
             pass.list(otherwise);
-            pass.builder().end_if();
+            return pass.builder().end_if();
         }
         Stmt::Block(label, body) => {
             let new = pass.builder().begin_block();
             pass.parts().1.labels.insert(*label, new);
             pass.list(body);
-            pass.builder().end_block();
+            return pass.builder().end_block();
         }
         Stmt::Break(label, span) => {
-            let (builder, renaming) = pass.parts();
-            renaming.labels.get(label).into_iter().for_each(|new| builder.break_out(*new, *span));
+            let (builder, map) = pass.parts();
+            return builder.break_out(map.labels[label], *span);
         }
         Stmt::Loop(body) => {
             let effects = pass.effects(body);
             pass.builder().begin_loop(&effects);
             pass.list(body);
-            pass.builder().end_loop();
+            return pass.builder().end_loop();
         }
         Stmt::For(counted) => {
             let header = pass.header(counted);
-            pass.counted(counted, header);
+            return pass.counted(counted, header);
         }
-        Stmt::Fault(report) | Stmt::Print(report) => {
-            let report = Report { site: report.site, args: report.args.iter().map(|arg| pass.value(*arg)).collect() };
-            pass.builder().emit(if matches!(statement, Stmt::Fault(_)) {
-                Stmt::Fault(report)
-            } else {
-                Stmt::Print(report)
-            });
+        Stmt::Fault(report) => {
+            let report = copy_report(report);
+            return pass.builder().emit(Stmt::Fault(report));
         }
-        Stmt::Fence | Stmt::Barrier(..) => pass.builder().emit(statement.clone()),
-        _ => {}
-    }
+        Stmt::Print(report) => {
+            let report = copy_report(report);
+            return pass.builder().emit(Stmt::Print(report));
+        }
+        Stmt::Fence | Stmt::Barrier(..) => return pass.builder().emit(statement.clone()),
+    };
+    pass.parts().1.define(*old, new);
 }

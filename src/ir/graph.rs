@@ -1,9 +1,11 @@
-//! Values: what each is computed from, its type, and what is known of it wherever it exists.
+//! The SSA values of a kernel: the operation, the type and the range of each.
 
-use super::{Form, Interval};
+use super::{Affine, For, Interval, Stmt};
 use crate::check::native::Approximation;
+use crate::diagnostic::{OrBug, bug};
 use crate::types::arithmetic::{self, Binary, Compare, Unary};
-use crate::types::{Scalar, cast};
+use crate::types::{Scalar, cast, trip_count};
+use rustc_hash::FxHashSet;
 
 /// Values are numbered in the order made, so an operand's number is less than its user's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -12,20 +14,19 @@ pub struct Value(pub u32);
 impl Value {
     /// Its place in a table with an entry for each value.
     #[inline]
-    pub fn at(self) -> usize {
+    pub fn index(self) -> usize {
         self.0 as usize
     }
 }
 
-/// Each means what `types::arithmetic` says. In a legal kernel a half float is only moved, selected, bitcast, and
-/// cast to or from `f32`; and of the binary operations a `bool` takes only `And`, `Or` and `Xor`.
+/// Each operation means what `types::arithmetic` says. Of the binary ones, a `bool` takes only `And`, `Or` and `Xor`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
-    /// In canonical form.
+    /// The bits are in the canonical form of `Scalar::wrap`.
     Constant(u64),
     /// The launch's input of this number.
     Input(u32),
-    /// The space or a statement gives it.
+    /// It is not computed from other values: the space or a statement defines it.
     Bound,
     Unary(Unary, Value),
     /// Both operands have the result's type, a shift's count too.
@@ -36,9 +37,9 @@ pub enum Op {
     Fma(Value, Value, Value),
     Select(Value, Value, Value),
     Cast(Value),
-    /// Between a float and an integer of its size.
+    /// Reinterprets a float as an integer of its size, or the reverse.
     Bitcast(Value),
-    /// Of an `f32`, and only for `cuda`.
+    /// A GPU's approximate instruction, on an `f32`.
     Approximate(Approximation, Value),
 }
 
@@ -80,7 +81,7 @@ impl Op {
     pub fn evaluate(self, ty: Scalar, from: Scalar, bits: impl Fn(Value) -> u64) -> u64 {
         match self {
             Op::Constant(constant) => constant,
-            Op::Input(_) | Op::Bound | Op::Approximate(..) => 0,
+            Op::Input(_) | Op::Bound | Op::Approximate(..) => bug!("the host is asked to compute {self:?}"),
             Op::Unary(op, a) => arithmetic::unary(op, ty, bits(a)),
             Op::Binary(op, a, b) => arithmetic::binary(op, ty, bits(a), bits(b)),
             Op::Compare(op, a, b) => arithmetic::compare(op, from, bits(a), bits(b)).into(),
@@ -100,8 +101,8 @@ pub(super) struct Node {
     pub range: Interval,
     /// Whether it depends on inputs and constants alone.
     pub invariant: bool,
-    /// `None` if it is no sum of other values.
-    pub form: Option<Box<Form>>,
+    /// The affine expression that it equals, unless it is an atom.
+    pub affine: Option<Box<Affine>>,
 }
 
 #[derive(Clone, Default)]
@@ -121,24 +122,25 @@ impl Graph {
 
     /// `roots` and all that they are computed from, in order.
     pub fn needed_for(&self, roots: &[Value]) -> Vec<Value> {
-        let mut needed = vec![false; self.len()];
-        roots.iter().for_each(|value| needed[value.at()] = true);
-        for value in self.values().rev() {
-            if needed[value.at()] {
-                self.op(value).operands().for_each(|operand| needed[operand.at()] = true);
+        let (mut needed, mut pending) = (FxHashSet::default(), roots.to_vec());
+        while let Some(value) = pending.pop() {
+            if needed.insert(value) {
+                pending.extend(self.op(value).operands());
             }
         }
-        self.values().filter(|value| needed[value.at()]).collect()
+        let mut needed = Vec::from_iter(needed);
+        needed.sort_unstable();
+        needed
     }
 
     #[inline]
     pub fn op(&self, value: Value) -> Op {
-        self.nodes[value.at()].op
+        self.nodes[value.index()].op
     }
 
     #[inline]
     pub fn ty(&self, value: Value) -> Scalar {
-        self.nodes[value.at()].ty
+        self.nodes[value.index()].ty
     }
 
     /// The type of its first operand, or its own if it has none.
@@ -147,12 +149,12 @@ impl Graph {
     }
 
     pub fn range(&self, value: Value) -> Interval {
-        self.nodes[value.at()].range
+        self.nodes[value.index()].range
     }
 
     /// Whether it is the same throughout a launch, and the host can compute it.
     pub fn is_invariant(&self, value: Value) -> bool {
-        self.nodes[value.at()].invariant
+        self.nodes[value.index()].invariant
     }
 
     pub fn constant(&self, value: Value) -> Option<u64> {
@@ -164,18 +166,48 @@ impl Graph {
         self.constant(value).map(|bits| self.ty(value).to_int(bits))
     }
 
-    /// A sum that equals an integer, modulo 2 to the power of its width.
-    pub fn form(&self, value: Value) -> Form {
-        match (&self.nodes[value.at()].form, self.number(value)) {
-            (_, Some(number)) => Form::constant(number),
-            (Some(form), _) => (**form).clone(),
-            (None, None) => Form::atom(value),
+    /// An affine expression that equals an integer value, modulo 2 to the power of its width.
+    pub fn affine(&self, value: Value) -> Affine {
+        match (&self.nodes[value.index()].affine, self.number(value)) {
+            (_, Some(number)) => Affine::constant(number),
+            (Some(affine), _) => (**affine).clone(),
+            (None, None) => Affine::atom(value),
         }
     }
 
-    /// A sum that equals an integer exactly.
-    pub fn exact_form(&self, value: Value) -> Form {
-        let form = self.form(value);
-        if form.range(self).fits(self.ty(value)) { form } else { Form::atom(value) }
+    /// An affine expression that equals an integer value exactly, with no wrapping.
+    pub fn exact_affine(&self, value: Value) -> Affine {
+        let affine = self.affine(value);
+        if affine.range(self).fits(self.ty(value)) { affine } else { Affine::atom(value) }
+    }
+
+    /// The range of `a - b`, without wrapping.
+    pub fn difference(&self, a: Value, b: Value) -> Interval {
+        let (left, right) = (self.range(a), self.range(b));
+        let plain = Interval::new(left.low - right.high, left.high - right.low);
+        self.exact_affine(a).minus(&self.exact_affine(b)).map_or(plain, |affine| plain.meet(affine.range(self)))
+    }
+
+    /// The range of a loop's step, which is read as unsigned.
+    pub fn step_range(&self, counted: &For) -> Interval {
+        let Interval { low, high } = self.range(counted.step);
+        if low < 0 { Interval::new(1, u64::MAX.into()) } else { Interval::new(low.max(1), high.max(1)) }
+    }
+
+    /// The fewest and the most iterations that a loop can have.
+    pub fn trip_range(&self, counted: &For) -> Interval {
+        let (distance, step) = (self.difference(counted.end, counted.start), self.step_range(counted));
+        let trips = |distance, step| trip_count(0, distance, counted.inclusive, step).or_bug("a step is zero") as i128;
+        Interval::new(trips(distance.low, step.high), trips(distance.high, step.low))
+    }
+
+    /// Whether a statement is a `For` that may have more than `trips` iterations.
+    pub fn may_loop_beyond(&self, statement: &Stmt, trips: i128) -> bool {
+        matches!(statement, Stmt::For(counted) if self.trip_range(counted).high > trips)
+    }
+
+    /// The bits of a computable value, given those of its operands.
+    pub fn evaluate(&self, value: Value, bits: impl Fn(Value) -> u64) -> u64 {
+        self.op(value).evaluate(self.ty(value), self.operand_type(value), bits)
     }
 }

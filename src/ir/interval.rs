@@ -1,4 +1,4 @@
-//! The least and greatest number that an integer value can be.
+//! Interval arithmetic, for the ranges of integer values.
 
 use crate::types::Scalar;
 use crate::types::arithmetic::{Binary, Compare};
@@ -18,7 +18,7 @@ impl Interval {
         Interval::new(number, number)
     }
 
-    /// All that a type holds. Floats have no use for one.
+    /// The range of an integer type. For a float it means nothing.
     pub fn of(ty: Scalar) -> Interval {
         let (low, high) = ty.int_range();
         Interval { low, high }
@@ -36,18 +36,15 @@ impl Interval {
         Interval::new(self.low.min(other.low), self.high.max(other.high))
     }
 
-    /// What lies in both. If nothing does, the value is never computed, and either will do.
+    /// The intersection. An empty one means that the value is never computed, and then either range is right.
     pub fn meet(self, other: Interval) -> Interval {
         let both = Interval::new(self.low.max(other.low), self.high.min(other.high));
         if both.low <= both.high { both } else { self }
     }
 
     fn corners(self, other: Interval, op: impl Fn(i128, i128) -> i128) -> Interval {
-        let corner = |a: i128, b: i128| Interval::exactly(op(a, b));
-        corner(self.low, other.low)
-            .hull(corner(self.low, other.high))
-            .hull(corner(self.high, other.low))
-            .hull(corner(self.high, other.high))
+        let edge = |a: i128| Interval::exactly(op(a, other.low)).hull(Interval::exactly(op(a, other.high)));
+        edge(self.low).hull(edge(self.high))
     }
 
     pub fn plus(self, other: Interval) -> Interval {
@@ -89,11 +86,11 @@ impl Interval {
             Binary::Min => Interval::new(a.low.min(b.low), a.high.min(b.high)),
             Binary::Max => Interval::new(a.low.max(b.low), a.high.max(b.high)),
             Binary::MulHi if a.low >= 0 && b.low >= 0 => Interval::new(0, a.high.min(b.high)),
-            _ => return None,
+            Binary::Shl | Binary::MulHi => return None,
         })
     }
 
-    /// The outcome of comparing a number in this with zero, if it is always the same.
+    /// The outcome of comparing with zero, if it is the same throughout the interval.
     pub fn decide(self, op: Compare) -> Option<bool> {
         let holds = |op: Compare| match op {
             Compare::Eq => self.low == 0 && self.high == 0,

@@ -4,23 +4,31 @@
 //! its loop; else left in place. Where a precondition fails, the check stays, and finds the exact fault if there is one.
 
 use super::passes::{
-    FIRST_FLAG, InputRule, find_preconditions, remove_short_rows, simplify, simplify_again, version_loops,
+    FIRST_FLAG, InputRule, find_preconditions, keep_going_after_faults, remove_short_rows, simplify, version_loops,
 };
-use super::{Facts, Kernel, Prologue};
+use super::{Kernel, Prologue, SpecialisationKey};
 use crate::diagnostic::Result;
+use std::sync::atomic::AtomicBool;
 
-/// A kernel optimised for some [`Facts`], but for its preconditions.
+/// A kernel that is optimised for one specialisation key, with its preconditions still open.
 pub struct Plan {
     kernel: Kernel,
     preconditions: Prologue,
     count: usize,
 }
 
+/// Optimises a raw kernel for any arguments at all, with no key and no preconditions.
+pub fn optimise_unspecialised(raw: &Kernel, cancel: &AtomicBool) -> Result<Kernel> {
+    version_loops(simplify(raw.clone(), &|_| None, true, cancel)?, false, cancel)
+}
+
 impl Plan {
-    pub fn new(raw: &Kernel, facts: &Facts) -> Result<Plan> {
+    pub fn new(raw: &Kernel, key: &SpecialisationKey, for_gpu: bool, cancel: &AtomicBool) -> Result<Plan> {
         let mut raw = raw.clone();
-        let rules = facts.apply(&mut raw);
-        let (kernel, conditions) = find_preconditions(&simplify(&raw, &|input| rules.get(&input).copied())?);
+        let rules = key.apply(&mut raw);
+        let raw = if for_gpu { keep_going_after_faults(raw, cancel)? } else { raw };
+        let simplified = simplify(raw, &|input| rules.get(&input).copied(), true, cancel)?;
+        let (kernel, conditions) = find_preconditions(&simplified, for_gpu, cancel)?;
         Ok(Plan { preconditions: Prologue::new(&kernel.graph, &conditions), count: conditions.len(), kernel })
     }
 
@@ -42,9 +50,10 @@ impl Plan {
     }
 
     /// The kernel for launches at which the preconditions in `mask` hold.
-    pub fn optimised(&self, mask: u64) -> Kernel {
+    pub fn optimise(&self, mask: u64, cancel: &AtomicBool) -> Result<Kernel> {
         let flag = |input: usize| input.checked_sub(FIRST_FLAG).map(|bit| InputRule::Is(mask >> bit & 1));
-        let kernel = if self.count == 0 { self.kernel.clone() } else { simplify_again(&self.kernel, &flag) };
-        remove_short_rows(version_loops(kernel))
+        let kernel = self.kernel.clone();
+        let kernel = if self.count == 0 { kernel } else { simplify(kernel, &flag, false, cancel)? };
+        remove_short_rows(version_loops(kernel, true, cancel)?, cancel)
     }
 }

@@ -1,6 +1,6 @@
 //! The IR as text.
 
-use super::{Address, Kernel, MemoryKind, Op, Report, SharedSize, Stmt, Value};
+use super::{Address, Factor, Kernel, MemoryKind, Op, Product, Report, SharedSize, Stmt, Tile, TileOp, Value};
 use crate::diagnostic::with_stack;
 use crate::types::format::Spec;
 use crate::types::render_scalar;
@@ -32,7 +32,13 @@ fn definition(kernel: &Kernel, value: Value) -> String {
         Op::Binary(op, ..) => format!("{op:?}"),
         Op::Compare(op, ..) => format!("{op:?}"),
         Op::Approximate(op, _) => format!("approximate_{op:?}"),
-        other => format!("{other:?}").split('(').next().unwrap_or("").to_owned(),
+        Op::Constant(_) => "constant".into(),
+        Op::Bound => "bound".into(),
+        Op::Below(..) => "below".into(),
+        Op::Fma(..) => "fma".into(),
+        Op::Select(..) => "select".into(),
+        Op::Cast(_) => "cast".into(),
+        Op::Bitcast(_) => "bitcast".into(),
     };
     format!("{value}: {} = {} {}", kernel.graph.ty(value), word.to_lowercase(), operands.join(", "))
         .trim_end()
@@ -42,9 +48,21 @@ fn definition(kernel: &Kernel, value: Value) -> String {
 /// A statement without the lists inside it.
 pub(super) fn headline(kernel: &Kernel, statement: &Stmt) -> String {
     let name = |value: &Value| name(kernel, *value);
-    let place = |at: &Address| format!("m{}[{} * {} + {}]", at.memory.0, name(&at.index), at.scale, at.offset);
+    let place = |address: &Address| {
+        format!("m{}[{} * {} + {}]", address.memory.0, name(&address.index), address.scale, address.offset)
+    };
     let report = |report: &Report| {
         format!("site {} ({})", report.site.0, report.args.iter().map(name).collect::<Vec<_>>().join(", "))
+    };
+    let tile = |tile: &Tile| {
+        let [extents, strides, corner] =
+            [tile.extents, tile.strides, tile.corner].map(|pair| pair.each_ref().map(name).join(", "));
+        format!(
+            "tile {:?} at [{corner}] of m{}[{}; {extents}; {strides}]",
+            tile.shape,
+            tile.memory.0,
+            name(&tile.offset)
+        )
     };
     let action = match statement {
         Stmt::Let(value) => return definition(kernel, *value),
@@ -55,21 +73,35 @@ pub(super) fn headline(kernel: &Kernel, statement: &Stmt) -> String {
         }
         Stmt::Get(_, var) => format!("get x{}", var.0),
         Stmt::Set(var, value) => format!("set x{} = {}", var.0, name(value)),
-        Stmt::Load(_, at) => format!("load {}", place(at)),
-        Stmt::Store(at, value) => format!("store {} = {}", place(at), name(value)),
-        Stmt::Atomic { op, at, operand, expected, .. } => {
-            format!("atomic {op:?} {}, {}, {}", place(at), name(operand), name(expected))
+        Stmt::Load(_, address) => format!("load {}", place(address)),
+        Stmt::Store(address, value) => format!("store {} = {}", place(address), name(value)),
+        Stmt::Atomic { op, address, operand, expected, .. } => {
+            format!("atomic {op:?} {}, {}, {}", place(address), name(operand), name(expected))
         }
         Stmt::Fence => "fence".into(),
         Stmt::If { test, .. } => format!("if {}", name(test)),
         Stmt::Block(label, _) => format!("block b{}", label.0),
         Stmt::Break(label, _) => format!("break b{}", label.0),
         Stmt::Loop(_) => "loop".into(),
-        Stmt::Fault(own) => format!("fault {}", report(own)),
-        Stmt::Print(own) => format!("print {}", report(own)),
+        Stmt::Fault(fault) => format!("fault {}", report(fault)),
+        Stmt::Print(line) => format!("print {}", report(line)),
         Stmt::Barrier(scope, _) => format!("barrier {scope:?}"),
         Stmt::Shuffle { value, lane, .. } => format!("shuffle {}, {}", name(value), name(lane)),
+        Stmt::WarpProduct { element, operands, .. } => {
+            format!("warp_product.{element} {}", operands.each_ref().map(name).join(", "))
+        }
         Stmt::Ballot { test, .. } => format!("ballot {}", name(test)),
+        Stmt::Tiles(op, _) => match &**op {
+            TileOp::Load(loaded) => tile(loaded),
+            TileOp::Product(Product { left, right, sums, is_aligned }) => {
+                let left = match left {
+                    Factor::Tile(left) => tile(left),
+                    Factor::Fragment(fragment) => format!("m{}", fragment.0),
+                };
+                format!("product m{} += {left} × {}, aligned {}", sums.0, tile(right), name(is_aligned))
+            }
+            TileOp::Store { tile: target, fragment } => format!("store {} = m{}", tile(target), fragment.0),
+        },
         Stmt::Require(scope, value, _) => format!("require {scope:?} {}", name(value)),
         Stmt::Uniform { scope, value, .. } => format!("uniform {scope:?} {}", name(value)),
     };
@@ -80,8 +112,8 @@ fn write_list(kernel: &Kernel, list: &[Stmt], depth: usize, out: &mut Formatter<
     let indent = "  ".repeat(depth.min(MAX_INDENT));
     for statement in list {
         write!(out, "{indent}{}", headline(kernel, statement))?;
-        for (at, inner) in statement.lists().enumerate().filter(|(at, inner)| *at == 0 || !inner.is_empty()) {
-            writeln!(out, "{} {{", if at > 0 { " else" } else { "" })?;
+        for (arm, inner) in statement.lists().enumerate().filter(|(arm, inner)| *arm == 0 || !inner.is_empty()) {
+            writeln!(out, "{} {{", if arm > 0 { " else" } else { "" })?;
             with_stack(|| write_list(kernel, inner, depth + 1, out))?;
             write!(out, "{indent}}}")?;
         }
@@ -102,17 +134,11 @@ impl Display for Kernel {
                 MemoryKind::Local(bytes) => format!("{bytes} local bytes"),
                 MemoryKind::Constant(bytes) => format!("{} constant bytes", bytes.len()),
             };
-            writeln!(
-                out,
-                "  m{id} `{}`: {kind}, {}, aligned to {}",
-                memory.name,
-                if memory.writable { "writable" } else { "read-only" },
-                memory.align
-            )?;
+            let access = if memory.writable { "writable" } else { "read-only" };
+            writeln!(out, "  m{id} `{}`: {kind}, {access}, aligned to {}", memory.name, memory.align)?;
         }
         writeln!(out, "on the host")?;
-        let counts = self.space.axes.iter().map(|axis| axis.count);
-        let needed = self.graph.needed_for(&self.parameters.iter().copied().chain(counts).collect::<Vec<_>>());
+        let needed = self.graph.needed_for(&self.host_values());
         for value in needed.into_iter().filter(|value| self.graph.constant(*value).is_none()) {
             writeln!(out, "  {}", definition(self, value))?;
         }

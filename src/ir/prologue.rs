@@ -7,9 +7,9 @@ use smallvec::SmallVec;
 
 const FEW_STEPS: usize = 32;
 
-/// A straight run of operations from a launch's inputs to some values that are the same throughout it.
+/// Straight-line code that computes some launch invariants from the launch's inputs.
 pub struct Prologue {
-    /// Each with its type and its first operand's. Operands number earlier steps.
+    /// Each operation with its type and that of its first operand. Operands are the numbers of earlier steps.
     steps: Vec<(Op, Scalar, Scalar)>,
     outputs: Vec<u32>,
 }
@@ -18,11 +18,11 @@ impl Prologue {
     pub fn new(graph: &Graph, outputs: &[Value]) -> Prologue {
         let (mut steps, mut step_of) = (Vec::new(), vec![0; graph.len()]);
         for value in graph.needed_for(outputs) {
-            step_of[value.at()] = steps.len() as u32;
+            step_of[value.index()] = steps.len() as u32;
             let op = graph.op(value);
-            steps.push((op.map(|operand| Value(step_of[operand.at()])), graph.ty(value), graph.operand_type(value)));
+            steps.push((op.map(|operand| Value(step_of[operand.index()])), graph.ty(value), graph.operand_type(value)));
         }
-        Prologue { steps, outputs: outputs.iter().map(|value| step_of[value.at()]).collect() }
+        Prologue { steps, outputs: outputs.iter().map(|value| step_of[value.index()]).collect() }
     }
 
     /// Gives each output to `take` in turn, in canonical form.
@@ -35,12 +35,12 @@ impl Prologue {
         });
         for (step, (op, ty, from)) in self.steps.iter().enumerate() {
             results[step] = match op {
-                Op::Input(at) => inputs[*at as usize],
+                Op::Input(number) => inputs[*number as usize],
                 Op::Constant(bits) => *bits,
                 Op::Binary(op, a, b) if *ty == Scalar::I64 => {
-                    binary(*op, Scalar::I64, results[a.at()], results[b.at()])
+                    binary(*op, Scalar::I64, results[a.index()], results[b.index()])
                 }
-                _ => op.evaluate(*ty, *from, |operand| results[operand.at()]),
+                _ => op.evaluate(*ty, *from, |operand| results[operand.index()]),
             };
         }
         self.outputs.iter().for_each(|step| take(results[*step as usize]));

@@ -1,160 +1,32 @@
-//! The last steps of building a kernel: removing what has no effect, and giving each pure value a place.
+//! Global code motion: gives each pure value a place, out of as many loops as it can be, and else as near its uses.
+//!
+//! ```text
+//! for i in 0..n {                  v1 = mul x, y
+//!   store m0[i] = x * y      →     for i in 0..n { store m0[i] = v1 }
+//! }
+//! ```
+//!
+//! A value that is the same for the whole launch is hoisted all the way to the host, and becomes a parameter.
 
-use super::{Graph, Kernel, MemoryKind, Op, Stmt, Value, each_statement};
-use crate::diagnostic::with_stack;
+use super::{Graph, Kernel, Op, Stmt, Value};
+use crate::diagnostic::{OrBug, with_stack};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 /// With more parameters than this, the kernel computes them from its inputs itself.
 const MAX_PARAMETERS: usize = 256;
 
-#[derive(Clone, Default, PartialEq)]
-struct VarSet(Vec<u64>);
-
-impl VarSet {
-    /// Gives what it was.
-    fn put(&mut self, at: u32, is_in: bool) -> bool {
-        let (word, bit) = (&mut self.0[at as usize / 64], 1 << (at % 64));
-        let was_in = *word & bit != 0;
-        *word = if is_in { *word | bit } else { *word & !bit };
-        was_in
-    }
-
-    fn add(&mut self, other: &VarSet) {
-        self.0.iter_mut().zip(&other.0).for_each(|(own, other)| *own |= other);
-    }
-}
-
-struct Liveness<'k> {
-    graph: &'k Graph,
-    used: Vec<bool>,
-    /// For each memory, whether a store to it can be seen.
-    observed: Vec<bool>,
-    keep_loads: bool,
-    /// The variables that are read after each block, and from the start of each loop in the order met.
-    after_block: FxHashMap<u32, VarSet>,
-    at_loop: Vec<VarSet>,
-    next_loop: usize,
-    changed: bool,
-    removing: bool,
-}
-
-impl Liveness<'_> {
-    fn mark(&mut self, value: Value) {
-        let mut pending = vec![value];
-        while let Some(value) = pending.pop() {
-            if !std::mem::replace(&mut self.used[value.at()], true) {
-                pending.extend(self.graph.op(value).operands());
-            }
-        }
-    }
-
-    /// Walks a list backwards. `live` holds the variables that are read later. Gives whether anything is needed.
-    fn list(&mut self, list: &mut Vec<Stmt>, live: &mut VarSet) -> bool {
-        let mut needed: Vec<bool> =
-            list.iter_mut().rev().map(|statement| with_stack(|| self.statement(statement, live))).collect();
-        let any = needed.contains(&true);
-        if self.removing {
-            list.retain(|_| needed.pop().unwrap_or(true));
-        }
-        any
-    }
-
-    fn repeated(&mut self, body: &mut Vec<Stmt>, live: &mut VarSet) -> bool {
-        let at = self.next_loop;
-        self.next_loop += 1;
-        if at == self.at_loop.len() {
-            self.at_loop.push(live.clone());
-        }
-        live.add(&self.at_loop[at]);
-        let at_end = live.clone();
-        let needed = self.list(body, live);
-        live.add(&at_end);
-        self.changed |= *live != at_end;
-        self.at_loop[at] = live.clone();
-        needed
-    }
-
-    fn statement(&mut self, statement: &mut Stmt, live: &mut VarSet) -> bool {
-        let needed = match statement {
-            Stmt::Get(result, var) => {
-                let needed = self.used[result.at()];
-                if needed {
-                    live.put(var.0, true);
-                }
-                needed
-            }
-            Stmt::Set(var, _) => live.put(var.0, false),
-            Stmt::Load(result, _) => self.keep_loads || self.used[result.at()],
-            Stmt::Store(at, _) => self.observed[at.memory.0 as usize],
-            Stmt::If { then, otherwise, .. } => {
-                let mut other = live.clone();
-                let needed = self.list(then, live) | self.list(otherwise, &mut other);
-                live.add(&other);
-                needed
-            }
-            Stmt::Block(label, body) => {
-                self.after_block.insert(label.0, live.clone());
-                self.list(body, live)
-            }
-            Stmt::Break(label, _) => {
-                self.after_block.get(&label.0).into_iter().for_each(|after| live.clone_from(after));
-                true
-            }
-            Stmt::Loop(body) => {
-                live.0.fill(0);
-                self.repeated(body, live) | true
-            }
-            Stmt::For(counted) => self.repeated(&mut counted.body, live),
-            _ => true,
-        };
-        if needed {
-            statement.each_use(|value| self.mark(value));
-        }
-        needed
-    }
-}
-
-pub(super) fn remove_dead(kernel: &mut Kernel, keep_loads: bool) {
-    let mut observed: Vec<bool> =
-        kernel.memories.iter().map(|memory| !matches!(memory.kind, MemoryKind::Local(_))).collect();
-    each_statement(&kernel.body, &mut |statement| {
-        if let Stmt::Load(_, at) | Stmt::Atomic { at, .. } = statement {
-            observed[at.memory.0 as usize] = true;
-        }
-    });
-    let (graph, used) = (&kernel.graph, vec![false; kernel.graph.len()]);
-    let (after_block, at_loop) = Default::default();
-    let mut liveness = Liveness {
-        graph,
-        used,
-        observed,
-        keep_loads,
-        after_block,
-        at_loop,
-        next_loop: 0,
-        changed: true,
-        removing: false,
-    };
-    while !liveness.removing {
-        (liveness.removing, liveness.changed, liveness.next_loop) = (!liveness.changed, false, 0);
-        liveness.list(&mut kernel.body, &mut VarSet(vec![0; kernel.variables.len().div_ceil(64)]));
-    }
-    // Memory that is never touched takes no room.
-    let mut touched = FxHashSet::default();
-    each_statement(&kernel.body, &mut |statement| touched.extend(statement.address().map(|at| at.memory.0)));
-    for (id, memory) in (0..).zip(&mut kernel.memories) {
-        if matches!(memory.kind, MemoryKind::Local(_) | MemoryKind::Constant(_)) && !touched.contains(&id) {
-            memory.kind = MemoryKind::Local(0);
-        }
-    }
-}
-
-/// A list of statements, numbered in the order met.
-#[derive(Clone, Copy, Default)]
+/// A list of statements. Lists are numbered in preorder, so those inside this one run from its number up to `end`.
+#[derive(Clone, Copy)]
 struct List {
-    parent: usize,
+    end: usize,
     depth: usize,
-    loops: usize,
+    parent: usize,
+    /// A further ancestor, spaced so that any ancestor takes a logarithmic number of hops (Myers, 1983).
+    jump: usize,
+    /// The list that holds the innermost loop around this one.
+    outside_loop: Option<usize>,
 }
 
 struct Placement {
@@ -166,66 +38,68 @@ struct Placement {
 
 impl Placement {
     fn note_use(&mut self, value: Value, mut list: usize) {
-        let mut other = self.latest[value.at()].unwrap_or(list);
-        while list != other {
-            let deeper = if self.lists[list].depth >= self.lists[other].depth { &mut list } else { &mut other };
-            *deeper = self.lists[*deeper].parent;
+        let other = self.latest[value.index()].unwrap_or(list);
+        let holds_other = |list: usize| (list..self.lists[list].end).contains(&other);
+        while !holds_other(list) {
+            let List { parent, jump, .. } = self.lists[list];
+            list = if holds_other(jump) { parent } else { jump };
         }
-        self.latest[value.at()] = Some(list);
+        self.latest[value.index()] = Some(list);
     }
 
-    fn survey(&mut self, statements: &[Stmt], list: usize) {
+    fn find_uses(&mut self, statements: &[Stmt], list: usize) {
+        let List { depth, jump: near, outside_loop, .. } = self.lists[list];
+        let (middle, far) = (self.lists[near].depth, self.lists[near].jump);
+        let jump = if depth - middle == middle - self.lists[far].depth { far } else { list };
         for statement in statements {
             statement.each_use(|value| self.note_use(value, list));
             if let Some(result) = statement.result() {
-                self.earliest[result.at()] = if statement.is_loop() { self.lists.len() } else { list };
+                self.earliest[result.index()] = if statement.is_loop() { self.lists.len() } else { list };
             }
             for inner in statement.lists() {
-                let List { depth, loops, .. } = self.lists[list];
-                self.lists.push(List {
-                    parent: list,
-                    depth: depth + 1,
-                    loops: loops + usize::from(statement.is_loop()),
-                });
-                with_stack(|| self.survey(inner, self.lists.len() - 1));
+                let outside_loop = if statement.is_loop() { Some(list) } else { outside_loop };
+                self.lists.push(List { end: usize::MAX, depth: depth + 1, parent: list, jump, outside_loop });
+                with_stack(|| self.find_uses(inner, self.lists.len() - 1));
             }
         }
+        self.lists[list].end = self.lists.len();
     }
 
-    /// Of the lists where a value may be, the innermost of those in the fewest loops.
-    fn choose(&self, value: Value, latest: usize) -> usize {
-        let (mut best, mut list) = (latest, latest);
-        while self.lists[list].loops > 0 && self.lists[list].depth > self.lists[self.earliest[value.at()]].depth {
-            list = self.lists[list].parent;
-            best = if self.lists[list].loops < self.lists[best].loops { list } else { best };
+    /// Moves a value from the list of its uses out of each loop that its operands allow.
+    fn hoisted(&self, value: Value, mut list: usize) -> usize {
+        while let Some(outer) = self.lists[list].outside_loop.filter(|outer| *outer >= self.earliest[value.index()]) {
+            list = outer;
         }
-        best
+        list
     }
 }
 
-/// Puts each list's values among its statements, in the order that all were made. Gives the newest value inside.
+/// Inserts each list's values among its statements, in the order of their numbers, and returns the newest value inside.
 fn insert_values(graph: &Graph, statements: &mut Vec<Stmt>, placed: &mut impl Iterator<Item = Vec<Value>>) -> Value {
-    let mut waiting = placed.next().unwrap_or_default();
+    let mut ready: BinaryHeap<_> = placed.next().or_bug("a list has no number").into_iter().map(Reverse).collect();
     let mut newest = Value(0);
-    // A first arm may have moved behind a second that leaves, and its older values must then wait for it.
+    // The builder moves a first arm behind a second that jumps away, so a value may be older than a statement that comes
+    // before its operands. It then waits for the operand that is missing.
     let mut missing: FxHashSet<Value> = statements.iter().filter_map(Stmt::result).collect();
-    let mut held_back = Vec::new();
+    let mut waiting = FxHashMap::<Value, Vec<_>>::default();
     for mut statement in std::mem::take(statements) {
         statement.each_use(|value| newest = newest.max(value));
         newest = newest.max(statement.result().unwrap_or(newest));
         statement.lists_mut().for_each(|inner| newest = newest.max(with_stack(|| insert_values(graph, inner, placed))));
-        while let Some(value) = waiting.pop_if(|value| *value <= newest) {
-            if graph.op(value).operands().any(|operand| missing.contains(&operand)) {
+        while let Some(&Reverse(value)) = ready.peek().filter(|next| next.0 <= newest) {
+            ready.pop();
+            if let Some(operand) = graph.op(value).operands().find(|operand| missing.contains(operand)) {
                 missing.insert(value);
-                held_back.push(value);
+                waiting.entry(operand).or_default().push(Reverse(value));
             } else {
                 missing.remove(&value);
+                ready.extend(waiting.remove(&value).into_iter().flatten());
                 statements.push(Stmt::Let(value));
             }
         }
-        waiting.extend(held_back.drain(..).rev());
         if let Some(result) = statement.result() {
             missing.remove(&result);
+            ready.extend(waiting.remove(&result).into_iter().flatten());
         }
         statements.push(statement);
     }
@@ -234,22 +108,23 @@ fn insert_values(graph: &Graph, statements: &mut Vec<Stmt>, placed: &mut impl It
 
 pub(super) fn place_values(kernel: &mut Kernel) {
     let graph = &kernel.graph;
+    let body = List { end: usize::MAX, depth: 0, parent: 0, jump: 0, outside_loop: None };
     let mut placement =
-        Placement { lists: vec![List::default()], earliest: vec![0; graph.len()], latest: vec![None; graph.len()] };
-    placement.survey(&kernel.body, 0);
+        Placement { lists: vec![body], earliest: vec![0; graph.len()], latest: vec![None; graph.len()] };
+    placement.find_uses(&kernel.body, 0);
     for value in graph.values() {
-        let operands = graph.op(value).operands().map(|operand| placement.earliest[operand.at()]);
-        placement.earliest[value.at()] = operands.max().unwrap_or(placement.earliest[value.at()]);
+        let operands = graph.op(value).operands().map(|operand| placement.earliest[operand.index()]);
+        placement.earliest[value.index()] = operands.max().unwrap_or(placement.earliest[value.index()]);
     }
     let mut placed = vec![Vec::new(); placement.lists.len()];
     for value in graph.values().rev() {
-        let Some(latest) = placement.latest[value.at()] else { continue };
+        let Some(latest) = placement.latest[value.index()] else { continue };
         match graph.op(value) {
             Op::Constant(_) | Op::Bound => {}
             Op::Input(_) => kernel.parameters.push(value),
             _ if graph.is_invariant(value) && kernel.parameters.len() < MAX_PARAMETERS => kernel.parameters.push(value),
             op => {
-                let list = placement.choose(value, latest);
+                let list = placement.hoisted(value, latest);
                 op.operands().for_each(|operand| placement.note_use(operand, list));
                 placed[list].push(value);
             }

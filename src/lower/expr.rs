@@ -1,42 +1,35 @@
 //! Expressions and statements: the dispatch, and the kinds that need little.
 
-use super::places::Location;
+use super::places::{Location, Need};
 use super::value::{Closure, Val, View, is_large};
-use super::{Lowered, Lowering, MAX_SIZE, Slot, Stop};
-use crate::check::tree::{ExprId, Kind, Operation};
-use crate::diagnostic::{Span, with_stack};
+use super::{KernelError, Lowered, Lowering, Slot, Stop};
+use crate::check::tree::{ExprId, Kind, Operation, Output, Pattern};
+use crate::diagnostic::{Cancellation, Diagnostic, OrBug, Span, bug, with_stack};
 use crate::ir::{MemoryKind, SharedSize, Value};
 use crate::types::Type;
 use crate::types::arithmetic::Binary;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 
 impl Lowering<'_> {
-    pub(super) fn require_room(&self, wanted: usize, span: Span) -> Lowered<()> {
-        if self.builder.size().saturating_add(wanted) <= MAX_SIZE {
+    /// Refuses a kernel that would be too large with `more` operations.
+    pub(super) fn require_size(&self, more: usize, span: Span) -> Lowered<()> {
+        if self.builder.size().saturating_add(more) <= self.max_size {
             return Ok(());
         }
-        let message = format!(
-            "with its calls inlined, `{}` has more than {MAX_SIZE} operations, which is the limit",
-            self.sites.name
-        );
-        Err(self.error(span, message).into())
+        Err(self.error(span, KernelError::TooManyOperations { kernel: self.kernel_name() }))
     }
 
     pub(super) fn host_only(&self, id: ExprId) -> Stop {
-        let error = self.error(self.frame.body[id].span, "only host code can do this, and here it runs in a kernel");
-        if error.span.is_some_and(|span| span.in_library())
-            || self.callers.is_empty()
-            || self.frame.body.span.in_library()
-        {
-            return error.into();
-        }
-        error.related(self.frame.user_call, "called here").into()
+        let is_users_function = !self.callers.is_empty() && !self.frame.body.span.in_library();
+        let call = is_users_function.then_some(self.frame.user_call);
+        self.error(self.frame.body[id].span, KernelError::HostOnly { call })
     }
 
     pub(super) fn scalar(&mut self, id: ExprId) -> Lowered<Value> {
         match self.expr(id)? {
             Val::Scalars(scalars) if scalars.len() == 1 => Ok(scalars[0]),
-            _ => Err(self.host_only(id)),
+            _ => bug!("a `{}` is taken for a scalar", self.frame.body[id].ty),
         }
     }
 
@@ -46,7 +39,10 @@ impl Lowering<'_> {
 
     pub(super) fn expr(&mut self, id: ExprId) -> Lowered {
         self.builder.spend();
-        self.require_room(0, self.frame.body[id].span)?;
+        if self.context.cancel.load(Relaxed) {
+            return Err(Diagnostic::from(Cancellation::Interrupted).into());
+        }
+        self.require_size(0, self.frame.body[id].span)?;
         with_stack(|| self.dispatch(id))
     }
 
@@ -58,7 +54,7 @@ impl Lowering<'_> {
                 ty.scalar().map(|scalar| self.builder.constant(scalar, *bits).into()).ok_or_else(|| self.host_only(id))
             }
             Kind::Bytes(bytes) => Ok(self.constant(ty, bytes)),
-            Kind::Str(text) => Ok(Val::Text(text.clone())),
+            Kind::Str(text) => Ok(Val::Text(text.as_str().into())),
             Kind::Local(_)
             | Kind::Deref(_)
             | Kind::Temporary(..)
@@ -66,25 +62,32 @@ impl Lowering<'_> {
             | Kind::Index(..)
             | Kind::Element(..) => self.read(id),
 
-            Kind::Borrow(place) if body[*place].ty.is_plain() => self.place(*place).map(Val::Borrow),
+            // On the host these two copy to a device or launch, which the caller can see.
+            Kind::ToArray(_) | Kind::Fill { .. } if self.is_host() => Err(self.host_only(id)),
+            Kind::Borrow(place) if body[*place].ty.is_plain() => self.borrow(*place, ty).map(Val::Borrow),
             Kind::Borrow(inner) | Kind::ToArray(inner) => self.expr(*inner),
             Kind::ViewOf(fixed) => {
-                let start = self.place(*fixed)?;
-                Ok(Val::View(self.view_of(start, &body[*fixed].ty, ty.rank().unwrap_or(1))))
+                let start = self.borrow(*fixed, ty)?;
+                Ok(Val::View(self.view_of(start, &body[*fixed].ty, ty.rank().or_bug("a view has no rank"))))
             }
             Kind::Slice(base, subscripts) => self.slice(*base, subscripts, span),
-            Kind::FieldView(base, at) => {
+            Kind::FieldView(base, field) => {
                 let view = self.view(*base)?;
-                let start = self.moved(&view.start, body[*base].ty.element().part(*at).map_or(0, |(_, offset)| offset));
+                let start =
+                    self.moved(&view.start, body[*base].ty.element().part(*field).or_bug("a view lacks a field").1);
                 Ok(Val::View(View { start, ..view }))
             }
 
-            Kind::Aggregate(parts, base) => self.aggregate(parts, *base, ty, span),
-            Kind::Repeat(element) => self.repeated(*element, ty, span),
+            Kind::Tag(place) => self.tag(*place, span).map(Val::from),
+            Kind::Aggregate(..) | Kind::Repeat(_) => {
+                let initialiser = self.initialiser(id)?;
+                self.value_of(initialiser, ty, span)
+            }
             Kind::Unary(op, a) => self.operation(Operation::Unary(*op), &[*a], id),
             Kind::Binary(op, a, b) => self.operation(Operation::Binary(*op), &[*a, *b], id),
             Kind::Cast(a) => self.operation(Operation::Cast, &[*a], id),
             Kind::Elementwise(op, args) if ty.is_plain() => self.operation(*op, args, id),
+            Kind::Compare(_, a, _) if !body[*a].ty.is_plain() && body[*a].ty != Type::Str => Err(self.host_only(id)),
             Kind::Compare(op, a, b) => {
                 let (left, right) = (self.expr(*a)?, self.expr(*b)?);
                 self.compare(*op, left, right, &body[*a].ty, span).map(Val::from)
@@ -92,7 +95,7 @@ impl Lowering<'_> {
 
             Kind::Call(callee, args) => {
                 let args = self.exprs(args)?;
-                self.call(body.callee(*callee), args, span)
+                self.call(&body.instance(*callee), args, span)
             }
             Kind::Native(native, _, args) => self.native(*native, args, id),
             Kind::CallValue(function, args) => {
@@ -103,11 +106,16 @@ impl Lowering<'_> {
                 let captures = closure.captures.iter().map(|(_, outer)| self.expr(*outer)).collect::<Lowered<_>>()?;
                 Ok(Val::Closure(Rc::new(Closure { body: body.clone(), id, captures })))
             }
-            Kind::Print(message) => self.print(message, span),
+            Kind::Print(Output::Line, message) => self.print(message, span),
             Kind::Assert(test, message) => self.assert(*test, message.as_ref(), span),
 
             Kind::Let(pattern, value) => {
-                let bound = self.expr(*value)?;
+                let (earlier_memories, bound) = (self.builder.memories.len(), self.expr(*value)?);
+                if let Pattern::Bind(local) = pattern
+                    && self.adopt(*local, &bound, earlier_memories)
+                {
+                    return Ok(Val::unit());
+                }
                 self.bind_pattern(pattern, bound, &body[*value].ty, span).map(|()| Val::unit())
             }
             Kind::Shared(id) => {
@@ -143,44 +151,23 @@ impl Lowering<'_> {
             Kind::Elementwise(..) | Kind::SharedSize(_) | Kind::Format(_) | Kind::Param(..) | Kind::On(..) => {
                 Err(self.host_only(id))
             }
+            Kind::Join(_) | Kind::Print(..) => Err(self.host_only(id)),
         }
-    }
-
-    fn aggregate(&mut self, written: &[(usize, ExprId)], base: Option<ExprId>, ty: &Type, span: Span) -> Lowered {
-        let mut parts: Vec<Option<Val>> = ty.parts().map(|_| None).collect();
-        for (at, part) in written {
-            parts[*at] = Some(self.expr(*part)?);
-        }
-        let base = base.map_or(Ok(Val::unit()), |base| self.expr(base))?;
-        let parts =
-            parts.into_iter().enumerate().map(|(at, part)| part.map_or_else(|| self.part(&base, ty, at, span), Ok));
-        let parts = parts.collect::<Lowered<_>>()?;
-        self.assembled(parts, ty, span)
-    }
-
-    fn repeated(&mut self, element: ExprId, ty: &Type, span: Span) -> Lowered {
-        let (value, len) = (self.expr(element)?, if let Type::Fixed(_, len) = ty { *len } else { 0 });
-        if !is_large(ty) {
-            self.require_room(len, span)?;
-            return self.assembled(vec![value; len], ty, span);
-        }
-        let (len, stride) = (self.builder.int(len as i64), self.builder.int(ty.element().size() as i64));
-        let fill = |own: &mut Self, start: &_| {
-            own.repeat(len, span, |own, index| {
-                let place = own.stepped(start, index, stride);
-                own.store(&place, &value, ty.element(), span)
-            })
-        };
-        self.frozen_local(ty, fill).map(Val::Stored)
     }
 
     fn assign(&mut self, target: ExprId, op: Option<Binary>, value: ExprId, span: Span) -> Lowered<()> {
         let body = self.frame.body.clone();
-        let right = self.expr(value)?;
-        let Location::Memory(place) = self.locate(target, true)? else {
-            return Err(self.not_writable(body[target].span).into());
+        let (ty, target_span) = (&body[value].ty, body[target].span);
+        let locate = |this: &mut Self| match this.locate(target, Need::Writable)? {
+            Location::Memory(place) => Ok(place),
+            Location::Value(_) => Err(this.error(target_span, KernelError::NotWritable)),
         };
-        self.update(&place, &body[target].ty, op, (right, &body[value].ty), (body[target].span, span))
+        if op.is_none() && is_large(ty) {
+            let (right, place) = (self.initialiser(value)?, locate(self)?);
+            return self.initialise(&place, &right, ty, target_span);
+        }
+        let (right, place) = (self.expr(value)?, locate(self)?);
+        self.update(&place, &body[target].ty, op, (right, ty), (target_span, span))
     }
 
     /// `place = right`, or `place op= right`. The spans are those of the place and of the whole.

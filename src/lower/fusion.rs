@@ -1,10 +1,10 @@
 //! Whole-array arithmetic: one kernel for a host's expression, or a loop for one inside a kernel.
 
-use super::value::{Val, View};
-use super::{Context, Lowered, Lowering, Operand, reached};
+use super::value::{Dimension, Val, View};
+use super::{Context, KernelError, Lowered, Lowering, Operand, reached};
 use crate::check::tree::{Body, Expr, ExprId, Header, Kind};
-use crate::diagnostic::{Diagnostic, Result, Span, with_stack};
-use crate::ir::{Kernel, Value};
+use crate::diagnostic::{Result, Span, bug, with_stack};
+use crate::ir::{Kernel, SiteKind, Value};
 use crate::types::Type;
 use crate::types::arithmetic::{Binary, Compare};
 use rustc_hash::FxHashMap;
@@ -15,6 +15,7 @@ pub struct Fusion<'a> {
     pub body: &'a Arc<Body>,
     pub value: ExprId,
     pub op: Option<Binary>,
+    pub target: &'a Operand,
     pub leaves: &'a [(ExprId, Operand)],
     pub element: &'a Type,
     pub rank: usize,
@@ -35,6 +36,11 @@ pub fn fusion_leaves(body: &Body, value: ExprId) -> Vec<ExprId> {
     leaves
 }
 
+/// Whether the extents of a leaf may be repeated. A fixed array that is stored must have the target's own length.
+pub fn broadcasts(body: &Body, leaf: ExprId) -> bool {
+    !matches!(body[leaf].kind, Kind::ViewOf(_))
+}
+
 /// What an array or a scalar operand is at one point.
 fn at_point(ty: &Type) -> &Type {
     if ty.rank().is_some() { ty.element() } else { ty }
@@ -48,7 +54,7 @@ pub fn fusion(fusion: &Fusion, context: Context) -> Result<Kernel> {
 }
 
 /// The kernel that copies its second view to its first.
-pub fn copy(element: &Type, rank: usize) -> Result<Kernel> {
+pub fn copy(element: &Type, rank: usize, views: &[Operand], context: Context) -> Result<Kernel> {
     let (span, value) = (Span::default(), ExprId(0));
     let source = Expr { kind: Kind::Scalar(0), ty: Type::Array(Arc::new(element.clone()), rank), span };
     let (exprs, locals, callees, header) = (vec![source], vec![], vec![], Header::default());
@@ -65,10 +71,17 @@ pub fn copy(element: &Type, rank: usize) -> Result<Kernel> {
         dependent: false,
         block_only: None,
     };
-    let context =
-        Context { approximate: false, specialise: &mut |_, _| Err(Diagnostic::fault("a copy calls nothing")) };
     fusion(
-        &Fusion { body: &Arc::new(body), value, op: None, leaves: &[(value, Operand::View)], element, rank, span },
+        &Fusion {
+            body: &Arc::new(body),
+            value,
+            op: None,
+            target: &views[0],
+            leaves: &[(value, views[1].clone())],
+            element,
+            rank,
+            span,
+        },
         context,
     )
 }
@@ -81,7 +94,7 @@ impl Lowering<'_> {
             writable,
         };
         let target =
-            self.operand(&Operand::View, &"result".into(), &view_type(fusion.element, true), true, fusion.span)?;
+            self.operand(fusion.target, &"result".into(), &view_type(fusion.element, true), true, fusion.span)?;
         let mut leaves = Leaves::default();
         for (id, operand) in fusion.leaves {
             let ty = &fusion.body[*id].ty;
@@ -95,7 +108,7 @@ impl Lowering<'_> {
         }
         let name = |axis: usize| if fusion.rank == 1 { "element".into() } else { format!("index {axis}").into() };
         let point: Vec<Value> = (0..fusion.rank).map(|axis| self.axis(&name(axis), None)).collect();
-        let Val::View(target) = target else { return Ok(()) };
+        let Val::View(target) = target else { bug!("the target of a fusion is no view") };
         self.fill_point(&target, fusion.element, (fusion.op, fusion.value), &leaves, &point, fusion.span)
     }
 
@@ -129,38 +142,44 @@ impl Lowering<'_> {
                 let args = args.collect::<Lowered<Vec<_>>>()?;
                 self.apply(*op, &args, ty, span)
             }
-            _ => Err(self.host_only(id)),
+            (None, _) => bug!("a part of a fusion is neither a leaf nor an operation"),
         }
     }
 
-    /// `target[..] = value` in a kernel. It has no room for a copy, so the right side may not overlap the left in part.
+    /// `target[..] = value` in a kernel. It has no memory for a copy, so the right side may not overlap the left in part.
     pub(super) fn fill(&mut self, target: ExprId, op: Option<Binary>, value: ExprId, span: Span) -> Lowered<()> {
         let body = self.frame.body.clone();
         let order = fusion_leaves(&body, value);
-        let leaves: Leaves = order.iter().copied().zip(self.exprs(&order)?).collect();
+        let mut leaves: Leaves = order.iter().copied().zip(self.exprs(&order)?).collect();
         let view = self.view(target)?;
-        for source in
-            order.iter().filter_map(|id| if let Val::View(source) = &leaves[id] { Some(source) } else { None })
-        {
+        for id in &order {
+            let Some(Val::View(source)) = leaves.get_mut(id) else { continue };
             if *source != view && source.start.memories.iter().any(|memory| view.start.memories.contains(memory)) {
-                return Err(self
-                    .error(span, "in a kernel, both sides of this assignment cannot be parts of one array")
-                    .help("write a loop")
-                    .into());
+                return Err(self.error(span, KernelError::OverlappingAssignment));
             }
-            for (own, other) in view.dimensions.iter().zip(&source.dimensions) {
-                let holds = self.builder.compare(Compare::Eq, own.extent, other.extent);
-                self.check(
-                    holds,
-                    span,
-                    "the shapes differ: an extent is {} on the left and {} on the right",
-                    &[own.extent, other.extent],
-                )?;
-            }
+            self.broadcast(source, &view, broadcasts(&body, *id), span)?;
         }
-        self.each_point(&view, &mut Vec::new(), span, &mut |own, point| {
-            own.fill_point(&view, body[target].ty.element(), (op, value), &leaves, point, span)
+        self.each_point(&view, &mut Vec::new(), span, &mut |this, point| {
+            this.fill_point(&view, body[target].ty.element(), (op, value), &leaves, point, span)
         })
+    }
+
+    /// Gives `source` the axes of `target`, and checks that their extents meet.
+    fn broadcast(&mut self, source: &mut View, target: &View, may_repeat: bool, span: Span) -> Lowered<()> {
+        let [zero, one] = [0, 1].map(|number| self.builder.int(number));
+        let new_axes = target.dimensions.len() - source.dimensions.len();
+        source.dimensions.splice(0..0, vec![Dimension { extent: one, stride: zero }; new_axes]);
+        let extents: Vec<Value> = target.dimensions.iter().chain(&source.dimensions).map(|it| it.extent).collect();
+        for (left, right) in target.dimensions.iter().zip(&mut source.dimensions) {
+            let mut holds = self.builder.compare(Compare::Eq, left.extent, right.extent);
+            if may_repeat && self.builder.graph.constant(holds) != Some(1) {
+                let repeats = self.builder.compare(Compare::Eq, right.extent, one);
+                holds = self.builder.binary(Binary::Or, holds, repeats);
+                right.stride = self.builder.select(repeats, zero, right.stride);
+            }
+            self.check(holds, span, SiteKind::Shapes, &extents)?;
+        }
+        Ok(())
     }
 
     fn each_point(
@@ -171,9 +190,9 @@ impl Lowering<'_> {
         visit: &mut dyn FnMut(&mut Self, &[Value]) -> Lowered<()>,
     ) -> Lowered<()> {
         let Some(dimension) = view.dimensions.get(point.len()) else { return visit(self, point) };
-        self.repeat(dimension.extent, span, |own, index| {
+        self.repeat(dimension.extent, span, |this, index| {
             point.push(index);
-            own.each_point(view, point, span, visit)
+            this.each_point(view, point, span, visit)
         })
     }
 }

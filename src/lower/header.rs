@@ -4,7 +4,7 @@ use super::calls::behind_borrow;
 use super::value::{Closure, Dimension, Val, View};
 use super::{Context, Lowered, Lowering, MAX_EXTENT, Operand, reached};
 use crate::check::tree::{Body, ExprId, ExtentRule, Range};
-use crate::diagnostic::{Result, Span, with_stack};
+use crate::diagnostic::{OrBug, Result, Span, bug, with_stack};
 use crate::ir::{Interval, Kernel, MemoryKind, Op, SharedSize, Value, ViewInputs};
 use crate::types::arithmetic::Binary;
 use crate::types::{Scalar, Type};
@@ -29,7 +29,7 @@ impl Lowering<'_> {
         (0..count).map(|_| self.next_input(Scalar::I64, Interval::new(0, MAX_EXTENT as i128))).collect()
     }
 
-    fn next_buffer(&mut self, view: Option<ViewInputs>) -> MemoryKind {
+    pub(super) fn next_buffer(&mut self, view: Option<ViewInputs>) -> MemoryKind {
         self.buffers += 1;
         MemoryKind::Global { buffer: self.buffers - 1, view }
     }
@@ -64,6 +64,7 @@ impl Lowering<'_> {
             Operand::Buffer => {
                 let (kind, is_borrow) = (self.next_buffer(None), matches!(ty, Type::Ref { .. }));
                 let place = self.new_memory(name, kind, target.innermost(), writable && is_borrow);
+                self.builder.memories[place.memories[0].index()].row_size = Some(target.size() as u64);
                 if is_borrow { Val::Borrow(place) } else { self.load(&place, target, span)? }
             }
             Operand::View | Operand::ConstantView(_) => {
@@ -80,6 +81,21 @@ impl Lowering<'_> {
                     folded: None,
                 })
             }
+            Operand::Turned(turns, view) => {
+                let Val::View(mut view) = self.operand(view, name, ty, writable, span)? else {
+                    bug!("no view is turned")
+                };
+                for (axis, Dimension { extent, stride }) in view.dimensions.iter_mut().enumerate() {
+                    if turns.flipped >> axis & 1 != 0 {
+                        let last = self.builder.binary_by(Binary::Sub, *extent, 1);
+                        view.start = self.stepped(&view.start, last, *stride);
+                        *stride = self.builder.binary_by(Binary::Mul, *stride, -1);
+                    } else if turns.repeated >> axis & 1 != 0 {
+                        *stride = self.builder.int(0);
+                    }
+                }
+                Val::View(view)
+            }
             Operand::Shared => {
                 let (extents, mut stride, mut dimensions) =
                     (self.extent_inputs(rank), self.builder.int(ty.element().size() as i64), Vec::new());
@@ -94,22 +110,19 @@ impl Lowering<'_> {
                 })
             }
             Operand::Bundle(parts) => {
-                let part = |(at, (operand, (ty, _))): (usize, (&Operand, (&Type, usize)))| {
+                let part = |(number, (operand, (ty, _))): (usize, (&Operand, (&Type, usize)))| {
                     let name = target
                         .fields()
-                        .get(at)
-                        .map_or(format!("{name}[{at}]"), |field| format!("{name}.{}", field.name));
+                        .get(number)
+                        .map_or(format!("{name}[{number}]"), |field| format!("{name}.{}", field.name));
                     with_stack(|| self.operand(operand, &name.into(), ty, writable, span))
                 };
                 Val::Bundle(parts.iter().zip(target.parts()).enumerate().map(part).collect::<Lowered<_>>()?)
             }
             Operand::Text(text) => Val::Text(text.clone()),
             Operand::Closure { body, id, captures } => {
-                let locals = body
-                    .closure(*id)
-                    .into_iter()
-                    .flat_map(|closure| &closure.captures)
-                    .map(|(local, _)| body.local(*local));
+                let closure = body.closure(*id).or_bug("a closure's operand does not lead to a closure");
+                let locals = closure.captures.iter().map(|(local, _)| body.local(*local));
                 let captures = captures
                     .iter()
                     .zip(locals)
@@ -120,7 +133,8 @@ impl Lowering<'_> {
                     captures: captures.collect::<Lowered<_>>()?,
                 }))
             }
-            Operand::AnyFunction | Operand::Target => Val::AnyFunction,
+            Operand::AnyFunction => Val::AnyFunction,
+            Operand::Target => bug!("a target is an operand outside a fusion"),
         })
     }
 
@@ -170,7 +184,7 @@ impl Lowering<'_> {
     }
 
     pub(super) fn add_threads(&mut self, count: usize) -> Value {
-        let thread = self.builder.bound(Scalar::I64, Interval::new(0, count as i128 - 1));
+        let thread = self.builder.thread_index(Scalar::I64, count);
         self.space.threads = Some((thread, count));
         thread
     }
@@ -180,7 +194,7 @@ impl Lowering<'_> {
         let (header, span) = (&body.header, body.span);
         header.params.iter().zip(&args).try_for_each(|(param, arg)| self.bind(param.local, arg.clone(), span))?;
         for extent in &header.extents {
-            let Val::View(view) = &mut args[extent.param] else { continue };
+            let Val::View(view) = &mut args[extent.param] else { bug!("an argument with extents is no view") };
             let found = &mut view.dimensions[extent.axis].extent;
             match extent.rule {
                 ExtentRule::Binds(local) => self.bind(local, (*found).into(), span)?,
@@ -197,9 +211,7 @@ impl Lowering<'_> {
                 }
             }
         }
-        let Some(space) = &header.space else {
-            return Err(self.error(span, format!("`{}` is not a kernel", body.name)).into());
-        };
+        let space = header.space.as_ref().or_bug("a function is lowered as a kernel");
         let mut indices: Vec<_> = space
             .axes
             .iter()
@@ -209,14 +221,14 @@ impl Lowering<'_> {
         if !space.threads.is_empty() {
             let thread = self.add_threads(inner as usize);
             self.sites.thread_indices = space.threads.len();
-            for (at, (local, count)) in space.threads.iter().enumerate() {
+            for (number, (local, count)) in space.threads.iter().enumerate() {
                 inner /= count;
                 let index = self.builder.binary_by(Binary::Div, thread, inner);
-                let index = if at == 0 { index } else { self.builder.binary_by(Binary::Rem, index, *count) };
+                let index = if number == 0 { index } else { self.builder.binary_by(Binary::Rem, index, *count) };
                 indices.push((*local, self.name_index(&body.local(*local).name, index)));
             }
         }
         indices.into_iter().try_for_each(|(local, index)| self.bind(local, index.into(), span))?;
-        self.with_exit(span, |own| own.expr(body.root))
+        self.with_exit(span, |this| this.expr(body.root))
     }
 }

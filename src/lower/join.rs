@@ -1,21 +1,21 @@
-//! One value from the several that branches, `break`s or `return`s give.
+//! Merges the values that branches, `break`s or `return`s give. Each IR value goes through a variable, as through a phi.
 
-use super::value::{Closure, Dimension, Place, Val, View};
-use super::{Lowered, Lowering, Stop};
-use crate::diagnostic::Span;
-use crate::ir::{Interval, Label, Value, Var};
+use super::value::{Closure, Place, Val, View};
+use super::{KernelError, Lowered, Lowering, Stop};
+use crate::diagnostic::{OrBug, Span};
+use crate::ir::{Interval, Label, Var};
 use std::rc::Rc;
 use std::sync::Arc;
 
 #[derive(Default)]
 pub struct Join {
     variables: Vec<Var>,
-    /// All arrivals in one: its shape counts, and its values do not.
+    /// The structure and the memories of all the values that have arrived. Its IR values mean nothing.
     shape: Option<Val>,
 }
 
 /// Where a jump goes.
-pub struct Exit {
+pub struct JumpTarget {
     pub label: Label,
     pub join: Join,
 }
@@ -47,61 +47,34 @@ fn merged(a: &Val, b: &Val) -> Option<Val> {
     })
 }
 
-/// `shape` with other values, taken in the order of [`Val::each_value`].
-fn refilled(shape: &Val, next: &mut impl FnMut() -> Value) -> Val {
-    let mut place = |place: &Place| Place { memories: place.memories.clone(), which: next(), offset: next() };
-    match shape {
-        Val::Scalars(scalars) => Val::Scalars(scalars.iter().map(|_| next()).collect()),
-        Val::Stored(own) => Val::Stored(place(own)),
-        Val::Borrow(own) => Val::Borrow(place(own)),
-        Val::View(view) => {
-            let start = place(&view.start);
-            let mut fresh = |old: &[Dimension]| {
-                old.iter().map(|_| Dimension { extent: next(), stride: next() }).collect::<Vec<_>>()
-            };
-            let (dimensions, whole) = (fresh(&view.dimensions), view.folded.as_ref().map(|(_, whole)| fresh(whole)));
-            Val::View(View { start, dimensions, folded: whole.map(|whole| (next(), whole)) })
-        }
-        Val::Bundle(parts) => Val::Bundle(parts.iter().map(|part| refilled(part, next)).collect()),
-        Val::Closure(closure) => {
-            let captures = closure.captures.iter().map(|capture| refilled(capture, next)).collect();
-            Val::Closure(Rc::new(Closure { body: closure.body.clone(), id: closure.id, captures }))
-        }
-        Val::AnyFunction | Val::Text(_) => shape.clone(),
-    }
-}
-
 impl Lowering<'_> {
     pub(super) fn arrive(&mut self, join: &mut Join, value: &Val, span: Span) -> Lowered<()> {
         let shape = join.shape.as_ref().map_or(Some(value.clone()), |shape| merged(shape, value));
-        join.shape = Some(shape.ok_or_else(|| self.error(span, "a kernel cannot choose between these while it runs"))?);
-        let mut at = 0;
+        join.shape = Some(shape.ok_or_else(|| self.error(span, KernelError::ChoiceAtRunTime))?);
+        let mut number = 0;
         value.each_value(&mut |scalar| {
-            if at == join.variables.len() {
+            if number == join.variables.len() {
                 let ty = self.builder.graph.ty(scalar);
                 join.variables.push(self.builder.variable(ty, Interval::of(ty)));
             }
-            self.builder.set(join.variables[at], scalar);
-            at += 1;
+            self.builder.set(join.variables[number], scalar);
+            number += 1;
         });
         Ok(())
     }
 
     pub(super) fn joined(&mut self, join: Join) -> Lowered {
         let shape = join.shape.filter(|_| self.builder.is_reachable()).ok_or(Stop::Unreachable)?;
-        let mut at = 0;
-        Ok(refilled(&shape, &mut || {
-            at += 1;
-            self.builder.get(join.variables[at - 1])
-        }))
+        let mut variables = join.variables.into_iter();
+        Ok(shape.map_values(&mut |_| self.builder.get(variables.next().or_bug("a join lacks a variable"))))
     }
 
     /// Lowers `body` as something that jumps may leave, with a value.
     pub(super) fn with_exit(&mut self, span: Span, body: impl FnOnce(&mut Self) -> Lowered) -> Lowered {
         let label = self.builder.begin_block();
-        self.frame.exits.push(Exit { label, join: Join::default() });
+        self.frame.exits.push(JumpTarget { label, join: Join::default() });
         let value = super::reached(body(self))?;
-        let mut join = self.frame.exits.pop().map(|exit| exit.join).unwrap_or_default();
+        let mut join = self.frame.exits.pop().or_bug("a jump target is closed twice").join;
         if join.shape.is_none() {
             self.builder.end_block();
             return value.ok_or(Stop::Unreachable);
@@ -111,12 +84,12 @@ impl Lowering<'_> {
         self.joined(join)
     }
 
-    /// Jumps to exit number `at` of the frame.
-    pub(super) fn leave(&mut self, at: usize, value: &Val, span: Span) -> Lowered {
-        let mut join = std::mem::take(&mut self.frame.exits[at].join);
+    /// Jumps to the exit of this number in the frame.
+    pub(super) fn leave(&mut self, number: usize, value: &Val, span: Span) -> Lowered {
+        let mut join = std::mem::take(&mut self.frame.exits[number].join);
         self.arrive(&mut join, value, span)?;
-        self.frame.exits[at].join = join;
-        self.builder.break_out(self.frame.exits[at].label, self.user_span(span));
+        self.frame.exits[number].join = join;
+        self.builder.break_out(self.frame.exits[number].label, self.user_span(span));
         Err(Stop::Unreachable)
     }
 }

@@ -1,9 +1,9 @@
-//! Plain values in memory: making room, loading, storing and copying.
+//! Plain values in memory: allocating, loading, storing and copying.
 
 use super::value::{Place, Scalars, Val, is_large};
-use super::{Lowered, Lowering};
-use crate::diagnostic::Span;
-use crate::ir::{Address, Effects, For, Interval, Memory, MemoryId, MemoryKind, Value};
+use super::{KernelError, Lowered, Lowering};
+use crate::diagnostic::{OrBug, Span};
+use crate::ir::{Address, Effects, Interval, Memory, MemoryId, MemoryKind, Value};
 use crate::types::arithmetic::{Binary, Compare};
 use crate::types::{Scalar, Type};
 use smallvec::smallvec;
@@ -33,7 +33,7 @@ impl Lowering<'_> {
         self.start_of(id)
     }
 
-    fn start_of(&mut self, memory: MemoryId) -> Place {
+    pub(super) fn start_of(&mut self, memory: MemoryId) -> Place {
         Place { memories: smallvec![memory], which: self.builder.int(memory.0.into()), offset: self.builder.int(0) }
     }
 
@@ -57,7 +57,7 @@ impl Lowering<'_> {
         Val::Scalars(
             ty.scalars()
                 .into_iter()
-                .map(|(scalar, at)| self.builder.constant(scalar, scalar.read(&bytes[at..])))
+                .map(|(scalar, offset)| self.builder.constant(scalar, scalar.read(&bytes[offset..])))
                 .collect(),
         )
     }
@@ -76,8 +76,8 @@ impl Lowering<'_> {
         match value {
             Val::Scalars(scalars) => {
                 let mut bytes = vec![0; ty.size()];
-                for ((scalar, at), value) in ty.scalars().into_iter().zip(scalars) {
-                    scalar.write(self.builder.graph.constant(*value)?, &mut bytes[at..]);
+                for ((scalar, offset), value) in ty.scalars().into_iter().zip(scalars) {
+                    scalar.write(self.builder.graph.constant(*value)?, &mut bytes[offset..]);
                 }
                 Some(bytes.into())
             }
@@ -100,7 +100,7 @@ impl Lowering<'_> {
         } else if let Some(bytes) = self.bytes_of(value, ty) {
             return Ok(self.constant_memory(ty, &bytes));
         }
-        self.frozen_local(ty, |own, place| own.store(place, value, ty, span))
+        self.frozen_local(ty, |this, place| this.store(place, value, ty, span))
     }
 
     /// New memory that `fill` writes, and nothing after it.
@@ -123,13 +123,8 @@ impl Lowering<'_> {
         if place.memories.iter().all(|memory| self.is_writable(memory)) {
             Ok(())
         } else {
-            Err(self.not_writable(span).into())
+            Err(self.error(span, KernelError::NotWritable))
         }
-    }
-
-    pub(super) fn not_writable(&self, span: Span) -> crate::diagnostic::Diagnostic {
-        self.error(span, "a kernel cannot write this")
-            .help("of a bundle, it may write the elements of its arrays and nothing else")
     }
 
     /// Makes an access to whichever memory a place is in. Its result, if any, has type `ty`.
@@ -140,15 +135,15 @@ impl Lowering<'_> {
         span: Span,
         mut make: impl FnMut(&mut Self, Address) -> Option<Value>,
     ) -> Option<Value> {
-        let at = |own: &Self, memory: MemoryId| Address {
+        let address = |this: &Self, memory: MemoryId| Address {
             memory,
             index: place.offset,
             scale: 1,
             offset: 0,
-            span: own.user_span(span),
+            span: this.user_span(span),
         };
         if let [only] = place.memories[..] {
-            return make(self, at(self, only));
+            return make(self, address(self, only));
         }
         let (var, mut has_result) = (self.builder.variable(ty, Interval::of(ty)), false);
         for (number, memory) in place.memories.iter().enumerate() {
@@ -157,7 +152,7 @@ impl Lowering<'_> {
                 let test = self.builder.compare_with(Compare::Eq, place.which, memory.0.into());
                 self.builder.begin_if(test, span);
             }
-            if let Some(result) = make(self, at(self, *memory)) {
+            if let Some(result) = make(self, address(self, *memory)) {
                 self.builder.set(var, result);
                 has_result = true;
             }
@@ -170,10 +165,10 @@ impl Lowering<'_> {
     }
 
     pub(super) fn load_scalars(&mut self, place: &Place, ty: &Type, span: Span) -> Lowered<Scalars> {
-        self.require_room(ty.scalar_count(), span)?;
+        self.require_size(ty.scalar_count(), span)?;
         let load = |(scalar, offset): (Scalar, usize)| {
             let place = self.moved(place, offset);
-            self.access(&place, scalar, span, |own, at| Some(own.builder.load(at, scalar)))
+            self.access(&place, scalar, span, |this, address| Some(this.builder.load(address, scalar)))
         };
         Ok(ty.scalars().into_iter().filter_map(load).collect())
     }
@@ -183,7 +178,7 @@ impl Lowering<'_> {
         match value {
             Val::Scalars(scalars) => Ok(scalars.clone()),
             Val::Stored(place) => self.load_scalars(place, ty, span),
-            _ => Err(self.error(span, format!("a kernel cannot do this with `{ty}`")).into()),
+            _ => Err(self.error(span, KernelError::HostOnly { call: None })),
         }
     }
 
@@ -199,21 +194,21 @@ impl Lowering<'_> {
         } else if !place.memories.iter().any(|memory| self.is_writable(memory)) {
             return Ok(Val::Stored(place.clone()));
         }
-        self.frozen_local(ty, |own, copy| own.store(copy, &Val::Stored(place.clone()), ty, span)).map(Val::Stored)
+        self.frozen_local(ty, |this, copy| this.store(copy, &Val::Stored(place.clone()), ty, span)).map(Val::Stored)
     }
 
     pub(super) fn store(&mut self, place: &Place, value: &Val, ty: &Type, span: Span) -> Lowered<()> {
         self.require_writable(place, span)?;
         if let Val::Stored(source) = value {
-            return self.each_piece(ty, &[place.clone(), source.clone()], span, &mut |own, ty, places| {
-                let piece = own.load(&places[1], ty, span)?;
-                own.store(&places[0], &piece, ty, span)
+            return self.each_piece(ty, &[place.clone(), source.clone()], span, &mut |this, ty, places| {
+                let piece = this.load(&places[1], ty, span)?;
+                this.store(&places[0], &piece, ty, span)
             });
         }
         for ((scalar, offset), value) in ty.scalars().into_iter().zip(self.scalars(value, ty, span)?) {
             let place = self.moved(place, offset);
-            self.access(&place, scalar, span, |own, at| {
-                own.builder.store(at, value);
+            self.access(&place, scalar, span, |this, address| {
+                this.builder.store(address, value);
                 None
             });
         }
@@ -227,8 +222,7 @@ impl Lowering<'_> {
         span: Span,
         body: impl FnOnce(&mut Self, Value) -> Lowered<()>,
     ) -> Lowered<()> {
-        let (start, step) = (self.builder.int(0), self.builder.int(1));
-        let header = For { index: start, start, end: count, step, inclusive: false, unroll: false, body: vec![], span };
+        let header = self.counting(count, span);
         let index = self.builder.begin_for(header, &Effects::default());
         super::reached(body(self, index))?;
         self.builder.end_for();
@@ -247,9 +241,9 @@ impl Lowering<'_> {
             _ if !is_large(ty) => visit(self, ty, places),
             Type::Fixed(element, len) => {
                 let (len, stride) = (self.builder.int(*len as i64), self.builder.int(element.size() as i64));
-                self.repeat(len, span, |own, index| {
-                    let places: Vec<Place> = places.iter().map(|place| own.stepped(place, index, stride)).collect();
-                    own.each_piece(element, &places, span, visit)
+                self.repeat(len, span, |this, index| {
+                    let places: Vec<Place> = places.iter().map(|place| this.stepped(place, index, stride)).collect();
+                    this.each_piece(element, &places, span, visit)
                 })
             }
             _ => ty.parts().try_for_each(|(part, offset)| {
@@ -259,43 +253,23 @@ impl Lowering<'_> {
         }
     }
 
-    /// Field or element number `at` of a value.
-    pub(super) fn part(&mut self, value: &Val, ty: &Type, at: usize, span: Span) -> Lowered {
-        let Some((part, offset)) = ty.part(at) else {
-            return Err(self.error(span, format!("`{ty}` has no part {at}")).into());
-        };
+    /// Field or element of this number in a value.
+    pub(super) fn part(&mut self, value: &Val, ty: &Type, number: usize, span: Span) -> Lowered {
+        let (part, offset) = ty.part(number).or_bug("a value lacks a part that its type has");
         match (value, ty) {
-            (Val::Bundle(parts), _) => Ok(parts[at].clone()),
+            (Val::Bundle(parts), _) => Ok(parts[number].clone()),
             (Val::Stored(place), _) => {
                 let place = self.moved(place, offset);
                 self.load(&place, part, span)
             }
             _ => {
                 let first = if let Type::Fixed(..) = ty {
-                    at * part.scalar_count()
+                    number * part.scalar_count()
                 } else {
-                    ty.fields()[..at].iter().map(|field| field.ty.scalar_count()).sum()
+                    ty.fields()[..number].iter().map(|field| field.ty.scalar_count()).sum()
                 };
                 Ok(Val::Scalars(self.scalars(value, ty, span)?[first..first + part.scalar_count()].into()))
             }
         }
-    }
-
-    /// A tuple, struct or fixed array from its parts in order.
-    pub(super) fn assembled(&mut self, parts: Vec<Val>, ty: &Type, span: Span) -> Lowered {
-        if !ty.is_plain() {
-            return Ok(Val::Bundle(parts.into()));
-        } else if parts.iter().all(|part| matches!(part, Val::Scalars(_))) {
-            let mut scalars = Scalars::new();
-            parts.iter().for_each(|part| part.each_value(&mut |value| scalars.push(value)));
-            return self.packed(scalars, ty, span);
-        }
-        let fill = |own: &mut Self, place: &Place| {
-            ty.parts().zip(&parts).try_for_each(|((ty, offset), part)| {
-                let place = own.moved(place, offset);
-                own.store(&place, part, ty, span)
-            })
-        };
-        self.frozen_local(ty, fill).map(Val::Stored)
     }
 }

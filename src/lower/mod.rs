@@ -3,32 +3,46 @@
 //! Every call is inlined, so views, borrows and closures exist only here, as [`Val`]s. A mutable variable gets local
 //! memory, which becomes IR variables unless it is indexed at run time.
 
+mod aggregates;
 mod arithmetic;
 mod calls;
 mod control;
+mod errors;
 mod expr;
 mod fusion;
 mod header;
+mod host;
 mod join;
+mod launch_plan;
 mod memory;
 mod messages;
 mod natives;
 mod operand;
 mod places;
+mod races;
+mod tiles;
+mod validate;
 mod value;
-mod vet;
 
-pub use fusion::{Fusion, copy, fusion, fusion_leaves};
+pub use crate::ir::MAX_EXTENT;
+pub use calls::extent_of;
+pub use errors::KernelError;
+pub use fusion::{Fusion, broadcasts, copy, fusion, fusion_leaves};
 pub use header::kernel;
-pub use operand::{MAX_EXTENT, MAX_INPUT_SCALARS, Operand, axis_inputs};
-pub use vet::{typical, vet};
+pub use host::{Exit, Fragment, Interface, host_code};
+pub use launch_plan::LaunchPlan;
+pub use operand::{MAX_INPUT_SCALARS, Operand, Turns};
+pub use validate::{typical, validate};
 
 use crate::check::tree::{Body, LocalId};
 use crate::check::{ConstArg, Instance};
-use crate::diagnostic::{Diagnostic, Result, Span};
-use crate::ir::{self, Builder, Kernel, MemoryId, MemoryKind, Sites, Space};
+use crate::diagnostic::{CallStack, Diagnostic, Result, Span, bug};
+use crate::ir::{self, Builder, Kernel, MemoryId, Sites, Space, Value};
+use crate::types::Type;
+use errors::KernelName;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use value::{Place, Val};
 
 /// How many values and statements a kernel may have once its calls are inlined.
@@ -40,9 +54,39 @@ const MAX_LOCAL_BYTES: usize = 256 << 10;
 pub type Specialise<'a> = &'a mut dyn FnMut(&Arc<Instance>, Vec<ConstArg>) -> Result<Arc<Instance>>;
 
 pub struct Context<'a> {
-    /// Whether the device has the approximate instructions that `#[fast]` allows.
+    /// Whether the device has a GPU's own instructions, such as the approximate ones that `#[fast]` allows.
     pub approximate: bool,
-    pub specialise: Specialise<'a>,
+    /// With `None`, a call of a dependent function is an error.
+    pub specialise: Option<Specialise<'a>>,
+    /// Once it is set, lowering stops.
+    pub cancel: &'a AtomicBool,
+}
+
+impl<'a> Context<'a> {
+    /// For code that is exact, and calls no dependent function.
+    pub fn plain(cancel: &'a AtomicBool) -> Context<'a> {
+        Context { approximate: false, specialise: None, cancel }
+    }
+}
+
+/// What is being lowered.
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Kernel,
+    /// A kernel that was checked with stand-ins for its `const` values, so that its block's size means nothing.
+    StandIn,
+    /// A closure, apart from the kernel that it is for.
+    Closure,
+    /// Host code, which is never `#[fast]` and sees `in_kernel()` as false.
+    Host,
+    /// A kernel's header, which is host code too. Its checks do not fault, but are gathered in `passes`.
+    Header {
+        passes: Value,
+    },
+}
+
+pub fn fixed_len(ty: &Type) -> usize {
+    if let Type::Fixed(_, len) = ty { *len } else { bug!("`{ty}` is taken for a fixed array") }
 }
 
 /// Why lowering an expression gave no value.
@@ -77,22 +121,24 @@ struct Slot {
 }
 
 /// A function or closure that is being inlined.
-struct Frame {
+struct InlinedCall {
     body: Arc<Body>,
     is_closure: bool,
     slots: FxHashMap<LocalId, Slot>,
     /// Where `return` goes, then where each open loop's `break` and `continue` go.
-    exits: Vec<join::Exit>,
+    exits: Vec<join::JumpTarget>,
     fast: bool,
     /// The latest call in the user's own code.
     user_call: Span,
+    /// The user's calls that have led here.
+    calls: Arc<CallStack>,
 }
 
 struct Lowering<'a> {
     builder: Builder,
     context: Context<'a>,
-    frame: Frame,
-    callers: Vec<Frame>,
+    frame: InlinedCall,
+    callers: Vec<InlinedCall>,
     sites: Sites,
     space: Space,
     inputs: usize,
@@ -100,13 +146,23 @@ struct Lowering<'a> {
     /// Local memories that hold a value which the source may not change.
     frozen: FxHashSet<MemoryId>,
     constants: FxHashMap<Arc<[u8]>, MemoryId>,
-    /// The body was checked with stand-ins for its `const` values, so the block's size means nothing.
-    is_stand_in: bool,
+    /// The latest result of each call of a `#[pure]` function, by its body, whether it is `#[fast]`, and its arguments.
+    pure_results: FxHashMap<(u64, bool, value::Scalars), value::Scalars>,
+    mode: Mode,
+    max_size: usize,
 }
 
-impl Frame {
-    fn new(body: &Arc<Body>, fast: bool, user_call: Span) -> Frame {
-        Frame { body: body.clone(), is_closure: false, slots: FxHashMap::default(), exits: vec![], fast, user_call }
+impl InlinedCall {
+    fn new(body: &Arc<Body>, fast: bool, user_call: Span) -> InlinedCall {
+        InlinedCall {
+            body: body.clone(),
+            is_closure: false,
+            slots: FxHashMap::default(),
+            exits: vec![],
+            fast,
+            user_call,
+            calls: Arc::default(),
+        }
     }
 }
 
@@ -115,7 +171,7 @@ impl<'a> Lowering<'a> {
         Lowering {
             builder: Builder::new(false),
             context,
-            frame: Frame::new(body, body.fast, body.span),
+            frame: InlinedCall::new(body, body.fast, body.span),
             callers: Vec::new(),
             sites: Sites { name: body.name.clone(), source: Some(body.clone()), ..Sites::default() },
             space: Space::default(),
@@ -123,7 +179,9 @@ impl<'a> Lowering<'a> {
             buffers: 0,
             frozen: FxHashSet::default(),
             constants: FxHashMap::default(),
-            is_stand_in: false,
+            pure_results: FxHashMap::default(),
+            mode: Mode::Kernel,
+            max_size: MAX_SIZE,
         }
     }
 
@@ -132,26 +190,36 @@ impl<'a> Lowering<'a> {
         if span.in_library() { self.frame.user_call } else { span }
     }
 
-    fn error(&self, span: Span, message: impl Into<String>) -> Diagnostic {
-        Diagnostic::fault(message).at(self.user_span(span))
+    fn error(&self, span: Span, error: KernelError) -> Stop {
+        error.at(self.user_span(span)).into()
     }
 
-    fn finish(self) -> Result<Kernel> {
-        let span = self.frame.body.span;
+    fn kernel_name(&self) -> KernelName {
+        KernelName((self.mode != Mode::Closure).then(|| self.sites.name.clone()))
+    }
+
+    fn is_host(&self) -> bool {
+        matches!(self.mode, Mode::Host | Mode::Header { .. })
+    }
+
+    fn is_fast(&self) -> bool {
+        self.frame.fast && !self.is_host()
+    }
+
+    /// The raw kernel, with nothing for a launch's facts to ask about.
+    fn finish_unwatched(self) -> Result<Kernel> {
+        let (span, name) = (self.frame.body.span, self.kernel_name());
         let mut kernel = self.builder.finish(self.space, Arc::new(self.sites));
         ir::promote_locals(&mut kernel);
         ir::check_uniformity(&kernel)?;
-        let local = |memory: &ir::Memory| if let MemoryKind::Local(bytes) = memory.kind { bytes } else { 0 };
-        let bytes: usize = kernel.memories.iter().map(local).sum();
-        if bytes > MAX_LOCAL_BYTES {
-            let message = format!(
-                "each thread of `{}` needs {bytes} bytes of local memory, and the limit is {MAX_LOCAL_BYTES}",
-                kernel.sites.name
-            );
-            return Err(Diagnostic::fault(message)
-                .at(span)
-                .help("keep large data in an `Array`, and pass it as a view"));
+        match kernel.memories.iter().map(ir::Memory::local_bytes).sum() {
+            ..=MAX_LOCAL_BYTES => Ok(kernel),
+            bytes => Err(KernelError::TooMuchLocalMemory { kernel: name, bytes }.at(span)),
         }
+    }
+
+    fn finish(self) -> Result<Kernel> {
+        let mut kernel = self.finish_unwatched()?;
         ir::watch_inputs(&mut kernel);
         Ok(kernel)
     }

@@ -1,15 +1,22 @@
 //! What is known of a kernel's arguments when it is compiled, and how the rest reaches it at each launch.
 //!
 //! A launch carries *inputs*, which are canonical scalars, and *buffers*, which are addresses. Each argument adds to
-//! both in turn, as its [`Operand`] says. After the arguments, each axis of the space adds [`axis_inputs`].
+//! both in turn, as its [`Operand`] says. After the arguments, each axis of the space adds its start, its step and
+//! how many indices it has.
 
 use crate::check::tree::{Body, ExprId};
 use std::sync::Arc;
 
 /// A plain value with more scalars than this travels in a buffer.
 pub const MAX_INPUT_SCALARS: usize = 64;
-/// No extent, and no view's span in bytes, is greater.
-pub const MAX_EXTENT: usize = 1 << 48;
+
+/// Sets of a view's axes, with a bit for each.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Turns {
+    pub flipped: u8,
+    /// Their stride is 0.
+    pub repeated: u8,
+}
 
 #[derive(Clone)]
 pub enum Operand {
@@ -23,6 +30,9 @@ pub enum Operand {
     View,
     /// The same, with these extents and then strides compiled in. It still adds them.
     ConstantView(Vec<usize>),
+    /// A view that is added as it lies in memory, from its lowest byte and with no negative stride. The kernel turns it,
+    /// as if the source had said `a[n - 1 - i]`, so no pass has to know of such strides.
+    Turned(Turns, Box<Operand>),
     /// Adds the extents.
     Shared,
     /// A struct, tuple or fixed array that is not plain, part by part.
@@ -31,20 +41,8 @@ pub enum Operand {
     Text(Arc<str>),
     /// The closure `id` of `body`, then each of its captures.
     Closure { body: Arc<Body>, id: ExprId, captures: Vec<Operand> },
-    /// A function that is not known yet. Such a kernel is only vetted or shown, never launched.
+    /// A function that is not known yet. Such a kernel is only validated, never launched.
     AnyFunction,
     /// In a fusion: an array that is the very view being written. Adds nothing.
     Target,
-}
-
-/// The inputs for a range: its start, its step and how many indices it has.
-/// `None` if the step is zero, or there are more indices than an `i64` can count.
-pub fn axis_inputs(start: i64, end: i64, inclusive: bool, step: i64) -> Option<[u64; 3]> {
-    let distance = (i128::from(end) - i128::from(start)) * i128::from(step.signum()) + i128::from(inclusive);
-    let count = match step.unsigned_abs() {
-        0 => return None,
-        1 => distance.max(0) as u128,
-        stride => (distance.max(0) as u128).div_ceil(stride.into()),
-    };
-    Some([start as u64, step as u64, i64::try_from(count).ok()? as u64])
 }

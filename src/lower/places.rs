@@ -1,10 +1,10 @@
 //! Variables, elements, views and slices, with their checks.
 
 use super::value::{Dimension, Place, Val, View};
-use super::{Lowered, Lowering, Slot};
+use super::{KernelError, Lowered, Lowering, MAX_EXTENT, Slot};
 use crate::check::tree::{ExprId, Kind, LocalId, Pattern, Range, Subscript};
-use crate::diagnostic::{Span, with_stack};
-use crate::ir::Value;
+use crate::diagnostic::{OrBug, Span, bug, with_stack};
+use crate::ir::{MemoryKind, SiteKind, Value};
 use crate::types::arithmetic::{Binary, Compare};
 use crate::types::{Scalar, Type};
 
@@ -13,6 +13,14 @@ pub enum Location {
     Memory(Place),
     /// Something that cannot change.
     Value(Val),
+}
+
+/// What to give of something that can be had both as a value and in memory.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Need {
+    Value,
+    Memory,
+    Writable,
 }
 
 fn has_fixed_array(ty: &Type) -> bool {
@@ -38,72 +46,96 @@ impl Lowering<'_> {
         Ok(())
     }
 
+    /// Gives a mutable variable the memory of its large value, in place of a copy, if nothing else can refer to that
+    /// memory: it is not among the `earlier_memories`, and so was made for this value. Says whether it did.
+    pub(super) fn adopt(&mut self, id: LocalId, value: &Val, earlier_memories: usize) -> bool {
+        let (local, Val::Stored(place)) = (self.frame.body.local(id), value) else { return false };
+        let [memory] = place.memories[..] else { return false };
+        let found = &mut self.builder.memories[memory.0 as usize];
+        let is_whole = matches!(found.kind, MemoryKind::Local(bytes) if bytes == local.ty.size());
+        let adopts = local.mutable && memory.0 as usize >= earlier_memories && is_whole && self.frozen.remove(&memory);
+        if adopts {
+            found.name = local.name.clone();
+            self.frame.slots.insert(id, Slot { value: None, place: Some(place.clone()) });
+        }
+        adopts
+    }
+
     pub(super) fn bind_pattern(&mut self, pattern: &Pattern, value: Val, ty: &Type, span: Span) -> Lowered<()> {
         match pattern {
             Pattern::Ignore => Ok(()),
             Pattern::Bind(local) => self.bind(*local, value, span),
-            Pattern::Tuple(patterns) => {
-                patterns.iter().zip(ty.fields()).enumerate().try_for_each(|(at, (pattern, field))| {
-                    let part = self.part(&value, ty, at, span)?;
-                    with_stack(|| self.bind_pattern(pattern, part, &field.ty, span))
-                })
-            }
+            Pattern::Parts(patterns) => patterns.iter().try_for_each(|(number, pattern)| {
+                let (part, (part_type, _)) =
+                    (self.part(&value, ty, *number, span)?, ty.part(*number).or_bug("a pattern has no such part"));
+                with_stack(|| self.bind_pattern(pattern, part, part_type, span))
+            }),
         }
+    }
+
+    /// The tag of the enum at a place, which is checked.
+    pub(super) fn tag(&mut self, place: ExprId, span: Span) -> Lowered<Value> {
+        let (ty, whole) = (self.frame.body[place].ty.clone(), self.locate(place, Need::Value)?);
+        let byte = Type::Scalar(Scalar::U8);
+        let tag = match self.part_of(whole, &ty, 0, span)? {
+            Location::Value(tag) => self.scalars(&tag, &byte, span)?[0],
+            Location::Memory(place) => self.load_scalars(&place, &byte, span)?[0],
+        };
+        let holds = self.builder.compare_with(Compare::Le, tag, ty.variants().len() as i64 - 1);
+        self.check(holds, span, SiteKind::Tag(ty), &[tag]).map(|()| tag)
     }
 
     pub(super) fn read(&mut self, id: ExprId) -> Lowered {
         let body = self.frame.body.clone();
-        match self.locate(id, false)? {
+        match self.locate(id, Need::Value)? {
             Location::Value(value) => Ok(value),
             Location::Memory(place) => self.load(&place, &body[id].ty, body[id].span),
         }
     }
 
-    /// The memory of a plain place.
-    pub(super) fn place(&mut self, id: ExprId) -> Lowered<Place> {
+    /// The memory of a plain place, for a borrow or view of type `borrow`.
+    pub(super) fn borrow(&mut self, id: ExprId, borrow: &Type) -> Lowered<Place> {
         let body = self.frame.body.clone();
-        match self.locate(id, true)? {
+        let writes = matches!(borrow, Type::Ref { writable: true, .. } | Type::View { writable: true, .. });
+        match self.locate(id, if writes { Need::Writable } else { Need::Memory })? {
             Location::Memory(place) => Ok(place),
-            Location::Value(_) if !body[id].ty.is_plain() => Err(self.not_writable(body[id].span).into()),
+            Location::Value(_) if !body[id].ty.is_plain() => Err(self.error(body[id].span, KernelError::NotWritable)),
             Location::Value(value) => self.in_memory(&value, &body[id].ty, body[id].span),
         }
     }
 
-    /// `wants_memory` says which to give of something that has both a value and memory.
-    pub(super) fn locate(&mut self, id: ExprId, wants_memory: bool) -> Lowered<Location> {
+    pub(super) fn locate(&mut self, id: ExprId, need: Need) -> Lowered<Location> {
         let body = self.frame.body.clone();
         let (ty, span) = (&body[id].ty, body[id].span);
         with_stack(|| match &body[id].kind {
             Kind::Local(local) => match self.frame.slots.get(local).cloned() {
-                Some(Slot { place: Some(place), value }) if wants_memory || value.is_none() => {
+                Some(Slot { place: Some(place), value }) if need > Need::Value || value.is_none() => {
                     Ok(Location::Memory(place))
                 }
                 Some(Slot { value: Some(value), .. }) => Ok(Location::Value(value)),
-                _ => Err(self.error(span, "a kernel cannot use this variable").into()),
+                _ => bug!("`{}` is used before it is bound", body.local(*local).name),
             },
             Kind::Deref(borrow) => Ok(match self.expr(*borrow)? {
                 Val::Borrow(place) => Location::Memory(place),
                 other => Location::Value(other),
             }),
             Kind::Temporary(local, value) => match self.expr(*value)? {
-                value if wants_memory && ty.is_plain() && !self.is_literal(id) => {
+                value if ty.is_plain() && (need == Need::Writable || need == Need::Memory && !self.is_literal(id)) => {
                     let place = self.new_local(&body.local(*local).name, ty);
                     self.store(&place, &value, ty, span).map(|()| Location::Memory(place))
                 }
                 value => Ok(Location::Value(value)),
             },
-            Kind::Field(base, at) => {
-                let whole = self.locate(*base, wants_memory)?;
-                self.part_of(whole, &body[*base].ty, *at, span)
+            Kind::Field(base, number) => {
+                let whole = self.locate(*base, need)?;
+                self.part_of(whole, &body[*base].ty, *number, span)
             }
-            Kind::Index(base, index) => self.fixed_element(*base, *index, wants_memory, span),
+            Kind::Index(base, index) => self.fixed_element(*base, *index, need, span),
             Kind::Element(base, indices) => {
                 let view = self.view(*base)?;
                 let indices = indices.iter().map(|index| self.scalar(*index)).collect::<Lowered<Vec<Value>>>()?;
-                let checked = indices
-                    .iter()
-                    .zip(&view.dimensions)
-                    .map(|(index, dimension)| self.checked_index(*index, dimension.extent, span));
+                let checked =
+                    indices.iter().enumerate().map(|(axis, index)| self.checked_along(&view, axis, *index, span));
                 let indices = checked.collect::<Lowered<Vec<Value>>>()?;
                 Ok(Location::Memory(self.element(&view, &indices)))
             }
@@ -111,48 +143,48 @@ impl Lowering<'_> {
         })
     }
 
-    /// Whether a temporary holds a constant, which the checker lets nothing write.
+    /// Whether a temporary holds a constant, so that all threads can read one copy.
     fn is_literal(&self, id: ExprId) -> bool {
         let body = &self.frame.body;
         matches!(body[id].kind, Kind::Temporary(_, value) if matches!(body[value].kind, Kind::Scalar(_) | Kind::Bytes(_)))
     }
 
-    fn part_of(&mut self, whole: Location, ty: &Type, at: usize, span: Span) -> Lowered<Location> {
+    fn part_of(&mut self, whole: Location, ty: &Type, number: usize, span: Span) -> Lowered<Location> {
         Ok(match whole {
             Location::Memory(place) | Location::Value(Val::Stored(place)) => {
-                Location::Memory(self.moved(&place, ty.part(at).map_or(0, |(_, offset)| offset)))
+                Location::Memory(self.moved(&place, ty.part(number).or_bug("a place lacks a part that its type has").1))
             }
-            Location::Value(value) => Location::Value(self.part(&value, ty, at, span)?),
+            Location::Value(value) => Location::Value(self.part(&value, ty, number, span)?),
         })
     }
 
-    fn fixed_element(&mut self, base: ExprId, index: ExprId, wants_memory: bool, span: Span) -> Lowered<Location> {
+    fn fixed_element(&mut self, base: ExprId, index: ExprId, need: Need, span: Span) -> Lowered<Location> {
         let body = self.frame.body.clone();
         let ty = &body[base].ty;
-        let Type::Fixed(element, len) = ty else { return Err(self.error(span, "this cannot be indexed").into()) };
-        let whole = self.locate(base, wants_memory || !matches!(body[index].kind, Kind::Scalar(_)))?;
-        let (index, extent) = (self.scalar(index)?, self.builder.int(*len as i64));
-        let index = self.checked_index(index, extent, span)?;
-        if let Some(at) = self.builder.graph.constant(index).filter(|at| *at < *len as u64) {
-            return self.part_of(whole, ty, at as usize, span);
+        let (len, is_constant) = (super::fixed_len(ty), matches!(body[index].kind, Kind::Scalar(_)));
+        let whole = self.locate(base, if is_constant || need > Need::Memory { need } else { Need::Memory })?;
+        let (index, extent) = (self.scalar(index)?, self.builder.int(len as i64));
+        let index = self.checked_index(index, extent, None, span)?;
+        if let Some(number) = self.builder.graph.constant(index).filter(|number| *number < len as u64) {
+            return self.part_of(whole, ty, number as usize, span);
         }
         let start = match whole {
             Location::Memory(place) => place,
             Location::Value(Val::Bundle(parts)) => return self.chosen_part(&parts, index, span).map(Location::Value),
             Location::Value(value) => self.in_memory(&value, ty, span)?,
         };
-        let stride = self.builder.int(element.size() as i64);
+        let stride = self.builder.int(ty.element().size() as i64);
         Ok(Location::Memory(self.stepped(&start, index, stride)))
     }
 
     /// One of some things that are not plain.
     pub(super) fn chosen_part(&mut self, parts: &[Val], index: Value, span: Span) -> Lowered {
         let mut join = super::join::Join::default();
-        for (at, part) in parts.iter().enumerate() {
-            let test = if at == 0 {
+        for (number, part) in parts.iter().enumerate() {
+            let test = if number == 0 {
                 self.builder.bool(true)
             } else {
-                self.builder.compare_with(Compare::Eq, index, at as i64)
+                self.builder.compare_with(Compare::Eq, index, number as i64)
             };
             self.builder.begin_if(test, span);
             self.arrive(&mut join, part, span)?;
@@ -162,9 +194,14 @@ impl Lowering<'_> {
     }
 
     /// An index of any integer type, as an `i64` that is in range.
-    fn checked_index(&mut self, index: Value, extent: Value, span: Span) -> Lowered<Value> {
+    fn checked_index(&mut self, index: Value, extent: Value, axis: Option<usize>, span: Span) -> Lowered<Value> {
         let wide = self.builder.cast(index, Scalar::I64);
-        self.check_index(index, wide, extent, span).map(|()| wide)
+        let holds = self.builder.below(wide, extent);
+        self.check(holds, span, SiteKind::Index { axis }, &[index, extent]).map(|()| wide)
+    }
+
+    fn checked_along(&mut self, view: &View, axis: usize, index: Value, span: Span) -> Lowered<Value> {
+        self.checked_index(index, view.dimensions[axis].extent, (view.dimensions.len() > 1).then_some(axis), span)
     }
 
     /// The place of an element, for indices that are in range.
@@ -240,7 +277,7 @@ impl Lowering<'_> {
                 }
                 Some(Subscript::At(index)) => {
                     let index = self.scalar(*index)?;
-                    self.checked_index(index, dimension.extent, span)?
+                    self.checked_along(&view, axis, index, span)?
                 }
                 Some(Subscript::Range(range)) => {
                     let (first, sliced) = self.sliced(dimension, range, span)?;
@@ -258,31 +295,27 @@ impl Lowering<'_> {
 
     /// The first index of a range, and the dimension that it leaves.
     fn sliced(&mut self, dimension: Dimension, range: &Range, span: Span) -> Lowered<(Value, Dimension)> {
-        let defaults = [self.builder.int(0), dimension.extent, self.builder.int(1)];
-        let mut written = defaults;
-        for (value, id) in written.iter_mut().zip([range.start, range.end, range.step]) {
-            *value = id.map_or(Ok(*value), |id| self.scalar(id))?;
-        }
-        let [start, end, step] = written.map(|value| self.builder.cast(value, Scalar::I64));
+        let (zero, written) = (self.builder.int(0), self.bounds(range, Some(dimension.extent))?);
+        let [start, end, step] = written.map(|value| {
+            // A `u64` must not turn negative. Past the longest extent, all numbers act alike.
+            let is_wide = self.builder.graph.ty(value) == Scalar::U64;
+            let value = if is_wide { self.builder.binary_by(Binary::Min, value, 2 * MAX_EXTENT as i64) } else { value };
+            self.builder.cast(value, Scalar::I64)
+        });
         let end = self.builder.binary_by(Binary::Add, end, range.inclusive.into());
+        let is_positive = self.builder.compare_with(Compare::Gt, step, 0);
+        self.check(is_positive, span, SiteKind::SliceStep, &[written[2]])?;
         if range.start.is_some() || range.end.is_some() {
-            let orders = [(defaults[0], start), (start, end), (end, dimension.extent)]
-                .map(|(a, b)| self.builder.compare(Compare::Le, a, b));
-            let text = if range.inclusive {
-                "the slice {}..={} is out of range for length {}"
-            } else {
-                "the slice {}..{} is out of range for length {}"
-            };
-            for holds in orders {
-                self.check(holds, span, text, &[written[0], written[1], dimension.extent])?;
+            let orders = [(zero, start), (start, end), (end, dimension.extent)];
+            for holds in orders.map(|(low, high)| self.builder.compare(Compare::Le, low, high)) {
+                let kind = SiteKind::Slice { inclusive: range.inclusive };
+                self.check(holds, span, kind, &[written[0], written[1], dimension.extent])?;
             }
         }
         let mut extent = self.builder.binary(Binary::Sub, end, start);
         if range.step.is_some() {
-            let is_positive = self.builder.compare_with(Compare::Gt, step, 0);
-            self.check(is_positive, span, "the step of a slice must be positive, and this is {}", &[written[2]])?;
             // A greater step gives one element just the same, and could overflow.
-            let step = self.builder.binary_by(Binary::Min, step, super::MAX_EXTENT as i64);
+            let step = self.builder.binary_by(Binary::Min, step, MAX_EXTENT as i64);
             let reach = self.builder.binary(Binary::Add, extent, step);
             let reach = self.builder.binary_by(Binary::Sub, reach, 1);
             extent = self.builder.binary(Binary::Div, reach, step);

@@ -58,7 +58,7 @@ pub enum Val {
     /// Something that is not plain, or a borrow of it, part by part.
     Bundle(Rc<[Val]>),
     Closure(Rc<Closure>),
-    /// A function that is not known yet, when a kernel is only being vetted.
+    /// A function that is not known yet, when a kernel is only being validated.
     AnyFunction,
     Text(Arc<str>),
 }
@@ -74,20 +74,34 @@ impl Val {
         Val::Scalars(Scalars::new())
     }
 
-    /// Visits each IR value that it holds.
-    pub fn each_value(&self, visit: &mut impl FnMut(Value)) {
+    /// The same structure, with each IR value that it holds replaced in turn.
+    pub fn map_values(&self, new: &mut impl FnMut(Value) -> Value) -> Val {
+        let mut place = |old: &Place| Place { which: new(old.which), offset: new(old.offset), ..old.clone() };
         match self {
-            Val::Scalars(scalars) => scalars.iter().copied().for_each(visit),
-            Val::Stored(place) | Val::Borrow(place) => [place.which, place.offset].into_iter().for_each(visit),
+            Val::Scalars(scalars) => Val::Scalars(scalars.iter().copied().map(new).collect()),
+            Val::Stored(old) => Val::Stored(place(old)),
+            Val::Borrow(old) => Val::Borrow(place(old)),
             Val::View(view) => {
-                [view.start.which, view.start.offset].into_iter().for_each(&mut *visit);
-                let dimensions = view.dimensions.iter().chain(view.folded.iter().flat_map(|(_, whole)| whole));
-                dimensions.flat_map(|dimension| [dimension.extent, dimension.stride]).for_each(&mut *visit);
-                view.folded.iter().for_each(|(first, _)| visit(*first));
+                let mut view = View { start: place(&view.start), ..view.clone() };
+                for dimension in view.dimensions.iter_mut().chain(view.folded.iter_mut().flat_map(|(_, whole)| whole)) {
+                    *dimension = Dimension { extent: new(dimension.extent), stride: new(dimension.stride) };
+                }
+                view.folded.iter_mut().for_each(|(first, _)| *first = new(*first));
+                Val::View(view)
             }
-            Val::Bundle(parts) => parts.iter().for_each(|part| part.each_value(visit)),
-            Val::Closure(closure) => closure.captures.iter().for_each(|capture| capture.each_value(visit)),
-            Val::AnyFunction | Val::Text(_) => {}
+            Val::Bundle(parts) => Val::Bundle(parts.iter().map(|part| part.map_values(new)).collect()),
+            Val::Closure(closure) => {
+                let captures = closure.captures.iter().map(|capture| capture.map_values(new)).collect();
+                Val::Closure(Rc::new(Closure { body: closure.body.clone(), id: closure.id, captures }))
+            }
+            Val::AnyFunction | Val::Text(_) => self.clone(),
         }
+    }
+
+    pub fn each_value(&self, visit: &mut impl FnMut(Value)) {
+        self.map_values(&mut |value| {
+            visit(value);
+            value
+        });
     }
 }

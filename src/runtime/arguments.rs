@@ -1,16 +1,17 @@
 //! The arguments of one launch. Each is added once, and that gives its inputs, its buffers, its part of the
-//! variant's key and its [`Operand`], so these cannot disagree. The vectors are reused from launch to launch.
+//! specialisation key and its [`Operand`], so these cannot disagree. The vectors are reused from launch to launch.
 
 use super::pool::Buffer;
 use super::{Array, Layout};
-use crate::lower::Operand;
+use crate::diagnostic::{OrBug, Span};
+use crate::lower::{Operand, Turns};
 use crate::types::Type;
 use smallvec::SmallVec;
 use std::ops::Range;
 use std::sync::Arc;
 
-/// An [`Operand`] in a form that needs no allocation.
-enum Piece {
+/// An [`Operand`] that needs no allocation.
+enum OperandRef {
     Whole(Operand),
     /// A range of `Arguments::constants`.
     Constant(Range<usize>),
@@ -18,36 +19,48 @@ enum Piece {
     ConstantView(Range<usize>),
     /// A bundle or closure, whose parts are the next so many operands.
     Group(Operand, usize),
+    /// Its view is the next operand.
+    Turned(Turns),
 }
 
+/// What holds the bytes of an argument.
 #[derive(Clone, PartialEq)]
-pub enum Owner {
-    /// The address of a buffer's record.
+pub enum Storage {
+    /// The address of the `Buffer` itself.
     Buffer(usize),
-    /// The address of a host variable, and the way to one of its fields.
+    /// The address of a host variable, and the path to one of its fields.
     Variable(usize, SmallVec<[u32; 4]>),
 }
 
-/// Storage that an argument lends to the kernel.
-pub struct Claim {
-    pub owner: Owner,
+/// The bytes that a kernel can reach through one argument.
+pub struct Footprint {
+    pub storage: Storage,
     pub layout: Layout,
-    pub frame: u64,
+    /// See [`Array::root_shape`].
+    pub root_shape: u64,
     pub writes: bool,
     /// The number of the parameter.
     pub param: usize,
 }
 
-impl Claim {
-    pub fn of(array: &Array, writes: bool, param: usize) -> Claim {
-        let owner = Owner::Buffer(Arc::as_ptr(&array.buffer) as usize);
-        Claim { owner, layout: *array.layout(), frame: array.frame, writes, param }
+impl Footprint {
+    pub fn of(array: &Array, writes: bool, param: usize) -> Footprint {
+        let storage = Storage::Buffer(Arc::as_ptr(&array.buffer) as usize);
+        Footprint { storage, layout: *array.layout(), root_shape: array.root_shape, writes, param }
     }
 
-    fn conflicts(&self, other: &Claim) -> bool {
-        let shares = if self.frame == other.frame { Layout::shares_a_byte } else { Layout::ranges_meet };
-        (self.writes || other.writes) && self.owner == other.owner && shares(&self.layout, &other.layout)
+    fn conflicts(&self, other: &Footprint) -> bool {
+        let overlap = if self.root_shape == other.root_shape { Layout::shares_a_byte } else { Layout::ranges_overlap };
+        (self.writes || other.writes) && self.storage == other.storage && overlap(&self.layout, &other.layout)
     }
+}
+
+/// Two parameters that share storage, the first of which is written.
+pub fn conflict(footprints: &[Footprint]) -> Option<(usize, usize)> {
+    footprints.iter().enumerate().find_map(|(index, footprint)| {
+        let other = footprints[..index].iter().find(|other| footprint.conflicts(other))?;
+        Some(if other.writes { (other.param, footprint.param) } else { (footprint.param, other.param) })
+    })
 }
 
 #[derive(Default)]
@@ -57,10 +70,14 @@ pub struct Arguments {
     pub(super) buffers: Vec<u64>,
     /// For each buffer: what keeps it alive, the bytes that are lent, and whether they may be written.
     pub(super) accesses: Vec<(Arc<Buffer>, Range<usize>, bool)>,
+    /// The size of the elements of all its arrays.
+    pub(super) bytes: usize,
+    /// While profiling, the name of a user's kernel and where it is written.
+    pub kernel: Option<(Arc<str>, Span)>,
     pub(super) is_empty_space: bool,
     pub(super) writes_read_only: bool,
-    claims: Vec<Claim>,
-    pieces: Vec<Piece>,
+    footprints: Vec<Footprint>,
+    operand_refs: Vec<OperandRef>,
     constants: Vec<u8>,
 }
 
@@ -70,42 +87,44 @@ impl Arguments {
         self.inputs.clear();
         self.buffers.clear();
         self.accesses.clear();
-        self.claims.clear();
-        self.pieces.clear();
+        self.footprints.clear();
+        self.operand_refs.clear();
         self.constants.clear();
+        (self.bytes, self.kernel) = (0, None);
         self.is_empty_space = false;
         self.writes_read_only = false;
     }
 
-    /// Adds to the key alone. The first words must say what is launched, and settle the type of each argument.
+    /// Adds words to the specialisation key. The first must identify the kernel, and so the type of each argument.
     pub fn identify(&mut self, words: &[u64]) {
         self.key.extend_from_slice(words);
     }
 
-    fn push(&mut self, piece: Piece) {
-        self.key.push(match &piece {
-            Piece::Whole(Operand::Scalars) => 0,
-            Piece::Whole(Operand::Buffer) => 1,
-            Piece::Whole(Operand::Target) => 2,
-            Piece::Whole(_) => 3,
-            Piece::Constant(_) | Piece::ConstantView(_) => 4,
-            Piece::Group(..) => 5,
+    fn push(&mut self, operand: OperandRef) {
+        self.key.push(match &operand {
+            OperandRef::Whole(Operand::Scalars) => 0,
+            OperandRef::Whole(Operand::Buffer) => 1,
+            OperandRef::Whole(Operand::Target) => 2,
+            OperandRef::Whole(_) => 3,
+            OperandRef::Constant(_) | OperandRef::ConstantView(_) => 4,
+            OperandRef::Group(..) => 5,
+            OperandRef::Turned(turns) => u64::from_le_bytes([6, turns.flipped, turns.repeated, 0, 0, 0, 0, 0]),
         });
-        self.pieces.push(piece);
+        self.operand_refs.push(operand);
     }
 
     pub fn scalars(&mut self, ty: &Type, bytes: &[u8]) {
-        self.push(Piece::Whole(Operand::Scalars));
-        ty.each_scalar(0, &mut |scalar, at| self.inputs.push(scalar.read(&bytes[at..])));
+        self.push(OperandRef::Whole(Operand::Scalars));
+        ty.each_scalar(0, &mut |scalar, offset| self.inputs.push(scalar.read(&bytes[offset..])));
     }
 
     pub fn constant(&mut self, ty: &Type, bytes: &[u8]) {
         let start = self.constants.len();
-        self.push(Piece::Constant(start..start + ty.size()));
+        self.push(OperandRef::Constant(start..start + ty.size()));
         self.constants.resize(start + ty.size(), 0);
-        ty.each_scalar(0, &mut |scalar, at| {
-            let bits = scalar.read(&bytes[at..]);
-            scalar.write(bits, &mut self.constants[start + at..]);
+        ty.each_scalar(0, &mut |scalar, offset| {
+            let bits = scalar.read(&bytes[offset..]);
+            scalar.write(bits, &mut self.constants[start + offset..]);
             self.key.push(bits);
         });
     }
@@ -114,41 +133,46 @@ impl Arguments {
     pub fn array(&mut self, array: &Array, writes: bool, is_const: bool) {
         let (layout, start) = (array.layout(), self.inputs.len());
         self.writes_read_only |= writes && array.is_read_only;
-        self.buffers.push(array.address());
-        self.accesses.push((array.buffer.clone(), layout.range(), writes));
+        self.bytes = self.bytes.saturating_add(layout.bytes());
+        let (range, turns) = (layout.range(), layout.turns());
+        self.buffers.push(array.buffer.address() + range.start as u64);
+        self.accesses.push((array.buffer.clone(), range, writes));
         self.inputs.extend(layout.extents().iter().map(|extent| *extent as u64));
-        self.inputs.extend(layout.strides().iter().map(|stride| *stride as u64));
+        self.inputs.extend(layout.strides().iter().map(|stride| stride.unsigned_abs() as u64));
+        if turns != Turns::default() {
+            self.push(OperandRef::Turned(turns));
+        }
         if layout.extents().is_empty() {
-            self.push(Piece::Whole(Operand::Buffer));
+            self.push(OperandRef::Whole(Operand::Buffer));
         } else if is_const {
-            self.push(Piece::ConstantView(start..self.inputs.len()));
+            self.push(OperandRef::ConstantView(start..self.inputs.len()));
             self.key.extend_from_slice(&self.inputs[start..]);
         } else {
-            self.push(Piece::Whole(Operand::View));
+            self.push(OperandRef::Whole(Operand::View));
         }
     }
 
-    pub fn shared(&mut self, extents: &[usize]) {
-        self.push(Piece::Whole(Operand::Shared));
-        self.inputs.extend(extents.iter().map(|extent| *extent as u64));
+    pub fn shared(&mut self, extents: impl Iterator<Item = u64>) {
+        self.push(OperandRef::Whole(Operand::Shared));
+        self.inputs.extend(extents);
     }
 
     pub fn text(&mut self, text: &Arc<str>) {
-        self.push(Piece::Whole(Operand::Text(text.clone())));
+        self.push(OperandRef::Whole(Operand::Text(text.clone())));
         self.key.push(text.len() as u64);
         self.key.extend(text.bytes().map(u64::from));
     }
 
     pub fn target(&mut self) {
-        self.push(Piece::Whole(Operand::Target));
+        self.push(OperandRef::Whole(Operand::Target));
     }
 
-    /// A bundle or closure with no parts yet. They are the next `count` arguments.
+    /// Adds a bundle or closure, whose parts are the next `count` arguments.
     pub fn group(&mut self, group: Operand, count: usize) {
-        self.push(Piece::Group(group, count));
+        self.push(OperandRef::Group(group, count));
     }
 
-    /// Takes what [`crate::lower::axis_inputs`] gives.
+    /// Takes the start of a range, its step, and how many indices it has.
     pub fn axis(&mut self, inputs: [u64; 3]) {
         self.is_empty_space |= inputs[2] == 0;
         self.inputs.extend(inputs);
@@ -159,34 +183,42 @@ impl Arguments {
         extents.iter().for_each(|extent| self.axis([0, 1, *extent as u64]));
     }
 
-    pub fn claim(&mut self, claim: Claim) {
-        self.claims.push(claim);
+    pub fn footprint(&mut self, footprint: Footprint) {
+        self.footprints.push(footprint);
     }
 
-    /// Two parameters that share storage, the first of which is written.
+    #[inline]
     pub fn conflict(&self) -> Option<(usize, usize)> {
-        self.claims.iter().enumerate().find_map(|(at, claim)| {
-            let other = self.claims[..at].iter().find(|other| claim.conflicts(other))?;
-            Some(if other.writes { (other.param, claim.param) } else { (claim.param, other.param) })
-        })
+        conflict(&self.footprints)
+    }
+
+    #[inline]
+    pub fn key(&self) -> &[u64] {
+        &self.key
+    }
+
+    #[inline]
+    pub fn inputs(&self) -> &[u64] {
+        &self.inputs
     }
 
     pub fn operands(&self) -> Vec<Operand> {
-        let mut pieces = self.pieces.iter();
-        std::iter::from_fn(|| self.next_operand(&mut pieces)).collect()
+        let mut operand_refs = self.operand_refs.iter();
+        std::iter::from_fn(|| self.next_operand(&mut operand_refs)).collect()
     }
 
-    fn next_operand(&self, pieces: &mut std::slice::Iter<Piece>) -> Option<Operand> {
-        Some(match pieces.next()? {
-            Piece::Whole(operand) => operand.clone(),
-            Piece::Constant(range) => Operand::Constant(self.constants[range.clone()].into()),
-            Piece::ConstantView(range) => {
+    fn next_operand(&self, operand_refs: &mut std::slice::Iter<OperandRef>) -> Option<Operand> {
+        Some(match operand_refs.next()? {
+            OperandRef::Whole(operand) => operand.clone(),
+            OperandRef::Constant(range) => Operand::Constant(self.constants[range.clone()].into()),
+            OperandRef::ConstantView(range) => {
                 Operand::ConstantView(self.inputs[range.clone()].iter().map(|number| *number as usize).collect())
             }
-            Piece::Group(group, count) => {
+            OperandRef::Turned(turns) => Operand::Turned(*turns, Box::new(self.next_operand(operand_refs)?)),
+            OperandRef::Group(group, count) => {
                 let mut group = group.clone();
                 if let Operand::Bundle(parts) | Operand::Closure { captures: parts, .. } = &mut group {
-                    parts.extend((0..*count).filter_map(|_| self.next_operand(pieces)));
+                    parts.extend((0..*count).map(|_| self.next_operand(operand_refs).or_bug("a group lacks a part")));
                 }
                 group
             }

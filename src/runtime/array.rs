@@ -1,9 +1,10 @@
 //! Arrays: a layout over counted device memory.
 
+use super::errors::{Recast, RuntimeError};
 use super::pool::Buffer;
 use super::{Device, Layout};
 use crate::device::ALLOCATION_ALIGN;
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::Result;
 use rustc_hash::FxBuildHasher;
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -13,22 +14,18 @@ use std::sync::Arc;
 pub struct Array {
     pub(super) buffer: Arc<Buffer>,
     layout: Layout,
-    /// Names the allocation's shape, or the reshape, that this is a part of.
-    pub(super) frame: u64,
-    /// Host code can make any view writable, so what Rust lends with `&` is guarded at run time.
+    /// A hash of the shape, as allocated or reshaped, that this was sliced from. Overlap is tested exactly only between
+    /// arrays of one root shape.
+    pub(super) root_shape: u64,
+    /// Host code can make any view writable, so a broadcast and what Rust lends with `&` are guarded at run time.
     pub(super) is_read_only: bool,
 }
 
-#[cold]
-pub(super) fn read_only_fault() -> Diagnostic {
-    Diagnostic::fault("this writes to an array that Rust lent for reading").help("pass it with `&mut`, or `copy` it")
-}
-
 impl Array {
-    /// `layout` must fit the buffer.
     pub(super) fn new(buffer: Arc<Buffer>, layout: Layout) -> Array {
-        let frame = FxBuildHasher.hash_one((layout.offset, layout.element_size, layout.extents()));
-        Array { buffer, layout, frame, is_read_only: false }
+        buffer.check_range(&layout.range());
+        let root_shape = FxBuildHasher.hash_one((layout.offset, layout.element_size, layout.extents()));
+        Array { buffer, layout, root_shape, is_read_only: false }
     }
 
     /// The same elements, which cannot be written through the result or its parts if `is_read_only`.
@@ -38,7 +35,7 @@ impl Array {
 
     #[inline]
     pub fn require_writable(&self) -> Result<()> {
-        if self.is_read_only { Err(read_only_fault()) } else { Ok(()) }
+        if self.is_read_only { Err(RuntimeError::ReadOnly.into()) } else { Ok(()) }
     }
 
     #[inline]
@@ -57,9 +54,15 @@ impl Array {
     }
 
     /// Other elements of the same storage.
-    pub fn part(&self, layout: Layout) -> Result<Array> {
-        self.buffer.require(layout.range())?;
-        Ok(Array { buffer: self.buffer.clone(), layout, ..*self })
+    pub fn part(&self, layout: Layout) -> Array {
+        self.buffer.check_range(&layout.range());
+        let is_read_only = self.is_read_only || layout.turns().repeated != 0;
+        Array { buffer: self.buffer.clone(), layout, is_read_only, ..*self }
+    }
+
+    /// The address of its first element, if it is in host memory.
+    pub fn host_start(&self) -> Option<u64> {
+        self.device().is_host().then(|| self.address())
     }
 
     pub fn is_same_view(&self, other: &Array) -> bool {
@@ -70,21 +73,28 @@ impl Array {
         Arc::ptr_eq(&self.buffer, &other.buffer) && self.layout.shares_a_byte(&other.layout)
     }
 
-    fn recast(&self, action: &str, layout: Layout) -> Result<Array> {
+    fn recast(&self, recast: Recast, mut layout: Layout) -> Result<Array> {
         if !self.layout.is_contiguous() {
-            return Err(Diagnostic::fault(format!("cannot {action} a strided array")).help("`copy` it first"));
+            return Err(RuntimeError::Strided {
+                recast,
+                from: self.layout.extents().into(),
+                to: layout.extents().into(),
+            }
+            .into());
         }
-        let mut layout = layout;
         layout.offset = self.layout.offset;
         Ok(Array::new(self.buffer.clone(), layout).read_only(self.is_read_only))
     }
 
     pub fn reshaped(&self, shape: &[usize]) -> Result<Array> {
-        let (own, count) = (self.layout.extents(), self.layout.count());
-        if shape.iter().fold(1usize, |count, extent| count.saturating_mul(*extent)) != count {
-            return Err(Diagnostic::fault(format!("cannot reshape {own:?}, which has {count} elements, to {shape:?}")));
+        if shape.iter().fold(1usize, |count, extent| count.saturating_mul(*extent)) != self.layout.count() {
+            return Err(RuntimeError::ReshapeCount { from: self.layout.extents().into(), to: shape.into() }.into());
         }
-        self.recast("reshape", Layout::contiguous(shape, self.layout.element_size)?)
+        let packed = Layout::contiguous(shape, self.layout.element_size)?;
+        match self.layout.reshaped(packed).filter(|_| !self.layout.is_contiguous()) {
+            Some(strided) => Ok(self.part(strided)),
+            None => self.recast(Recast::Reshape, packed),
+        }
     }
 
     /// The same bytes as elements of another size. The last axis takes up the difference.
@@ -93,14 +103,12 @@ impl Array {
         let last = shape.len() - 1;
         let row_bytes = shape[last] * self.layout.element_size;
         if size == 0 || !row_bytes.is_multiple_of(size) {
-            return Err(Diagnostic::fault(format!("cannot reinterpret {row_bytes} bytes as elements of {size} bytes")));
+            return Err(RuntimeError::ReinterpretSize { row_bytes, size }.into());
         } else if !self.address().is_multiple_of(align as u64) && self.layout.bytes() > 0 {
             let offset = self.layout.offset + self.buffer.address() as usize % ALLOCATION_ALIGN;
-            let message =
-                format!("cannot reinterpret an array that starts at byte {offset}: it must be aligned to {align}");
-            return Err(Diagnostic::fault(message));
+            return Err(RuntimeError::ReinterpretAlignment { offset, align }.into());
         }
         shape[last] = row_bytes / size;
-        self.recast("reinterpret", Layout::contiguous(&shape, size)?)
+        self.recast(Recast::Reinterpret, Layout::contiguous(&shape, size)?)
     }
 }

@@ -1,10 +1,11 @@
 //! Devices and streams as scripts hold them, and finding a device by its name.
 
 use super::Runtime;
-use super::pool::{Budget, Pool};
+use super::errors::RuntimeError;
+use super::pool::Pool;
 use super::streams::Streams;
-use crate::device::{self, DeviceKind, StreamId, cpu, cuda, debug};
-use crate::diagnostic::{Diagnostic, Result};
+use crate::device::{self, Budget, DeviceKind, StreamId, cpu, cuda, debug};
+use crate::diagnostic::{Result, bug};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -12,8 +13,8 @@ use std::sync::atomic::AtomicBool;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DeviceName {
     Auto,
-    /// The GPU of [`Settings::gpu_turn`](super::Settings::gpu_turn).
-    OwnGpu,
+    /// The GPU of [`Settings::local_rank`](super::Settings::local_rank).
+    LocalGpu,
     Cuda(usize),
     Cpu,
     Debug,
@@ -25,16 +26,16 @@ impl DeviceName {
             ("auto", _) => Ok(DeviceName::Auto),
             ("cpu", _) => Ok(DeviceName::Cpu),
             ("debug", _) => Ok(DeviceName::Debug),
-            ("cuda", _) => Ok(DeviceName::OwnGpu),
+            ("cuda", _) => Ok(DeviceName::LocalGpu),
             (_, Some(Ok(ordinal))) => Ok(DeviceName::Cuda(ordinal)),
-            _ => Err(Diagnostic::fault(format!("there is no device `{name}`"))
-                .help("the devices are `auto`, `cuda`, `cuda:N`, `cpu` and `debug`")),
+            _ => Err(RuntimeError::UnknownDevice { name: name.into() }.into()),
         }
     }
 }
 
 pub struct Device {
     pub kind: DeviceKind,
+    name: String,
     pub(super) backend: Box<dyn device::Device>,
     pub(super) budget: Arc<Budget>,
     pub(super) pool: Mutex<Pool>,
@@ -44,13 +45,13 @@ pub struct Device {
 }
 
 impl Device {
-    pub(super) fn new(backend: Box<dyn device::Device>, budget: Arc<Budget>) -> Arc<Device> {
-        let (pool, streams, has_streams) = Default::default();
-        Arc::new(Device { kind: backend.kind(), backend, budget, pool, streams, has_streams })
+    pub fn multiprocessors(&self) -> u64 {
+        self.backend.multiprocessors()
     }
 
+    /// As a script names it: `cpu`, `debug` or `cuda:0`.
     pub fn name(&self) -> &str {
-        self.backend.name()
+        &self.name
     }
 
     /// Whether its memory is the host's, and its work is done on return.
@@ -88,41 +89,41 @@ impl Runtime {
     /// The device of this name, which is opened the first time.
     pub fn device(&self, name: DeviceName) -> Result<Arc<Device>> {
         let name = match name {
-            DeviceName::Auto => *self.automatic.get_or_init(|| self.choose()),
-            DeviceName::OwnGpu => {
-                *self.own_gpu.get_or_init(|| self.gpu_among(cuda::survey().map_or(0, |gpus| gpus.len())))
-            }
-            _ => name,
+            DeviceName::Auto => *self.automatic.get_or_init(|| self.choose_device()),
+            // With no usable GPU, opening the first says why.
+            DeviceName::LocalGpu => *self.local_gpu.get_or_init(|| self.choose_gpu().unwrap_or(DeviceName::Cuda(0))),
+            DeviceName::Cuda(_) | DeviceName::Cpu | DeviceName::Debug => name,
         };
         let mut devices = self.devices.lock();
         if let Some((_, device)) = devices.iter().find(|(known, _)| *known == name) {
             return Ok(device.clone());
         }
-        let backend: Box<dyn device::Device> = match name {
+        let budget = self.budget.clone();
+        let (kind, label, backend): (_, _, Box<dyn device::Device>) = match name {
             DeviceName::Cuda(ordinal) => {
-                let foreign = self.settings.cuda_stream.clone().filter(|stream| stream.context().ordinal() == ordinal);
-                Box::new(cuda::Cuda::new(ordinal, self.settings.code_cache.clone(), foreign)?)
+                let foreign = self.settings.cuda_stream.clone().filter(|stream| stream.ordinal() == ordinal);
+                let gpu = cuda::Cuda::new(ordinal, self.settings.code_cache.clone(), foreign, &budget)?;
+                (DeviceKind::Cuda, format!("cuda:{ordinal}"), Box::new(gpu))
             }
-            DeviceName::Debug => Box::new(debug::Debug::default()),
-            DeviceName::Cpu | DeviceName::Auto | DeviceName::OwnGpu => Box::new(cpu::Cpu::new()?),
+            DeviceName::Debug => (DeviceKind::Debug, "debug".into(), Box::new(debug::Debug { budget: budget.clone() })),
+            DeviceName::Cpu => (DeviceKind::Cpu, "cpu".into(), Box::new(cpu::Cpu::new(self.settings.local_size)?)),
+            DeviceName::Auto | DeviceName::LocalGpu => bug!("{name:?} was resolved to no device"),
         };
-        let device = Device::new(backend, self.budget.clone());
+        let (pool, streams, has_streams) = Default::default();
+        let device = Arc::new(Device { kind, name: label, backend, budget, pool, streams, has_streams });
+        self.budget.add_cache(Arc::downgrade(&device) as _);
         devices.push((name, device.clone()));
         Ok(device)
     }
 
-    fn gpu_among(&self, count: usize) -> DeviceName {
-        DeviceName::Cuda(self.settings.gpu_turn % count.max(1))
+    fn choose_gpu(&self) -> Result<DeviceName> {
+        cuda::usable_gpus().map(|ordinals| DeviceName::Cuda(ordinals[self.settings.local_rank % ordinals.len()]))
     }
 
-    fn choose(&self) -> DeviceName {
-        match cuda::survey() {
-            Ok(gpus) if !gpus.is_empty() => return self.gpu_among(gpus.len()),
-            Err(unusable) if unusable.gpu_present => {
-                (self.settings.warn)(&format!("using the CPU, since the GPU is not usable: {}", unusable.why));
-            }
-            _ => {}
-        }
-        DeviceName::Cpu
+    fn choose_device(&self) -> DeviceName {
+        self.choose_gpu().unwrap_or_else(|error| {
+            cuda::fallback_warning(error).into_iter().for_each(|warning| self.warn(warning));
+            DeviceName::Cpu
+        })
     }
 }

@@ -1,18 +1,21 @@
 //! Where the elements of an array or view lie in its storage.
 
-use crate::diagnostic::{Diagnostic, Result};
-use crate::lower::MAX_EXTENT;
+use super::errors::RuntimeError;
+use crate::device::ALLOCATION_ALIGN;
+use crate::diagnostic::Result;
+use crate::lower::{MAX_EXTENT, Turns};
 use crate::types::MAX_RANK;
 use std::ops::Range;
 
-/// Offsets and strides are in bytes. No two elements overlap, and a greater index lies at a greater offset.
+/// Offsets and strides are in bytes, and `offset` is that of the first element. Strides have any order and sign. Two
+/// elements overlap only along a stride of 0, which repeats one.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Layout {
     pub offset: usize,
     pub element_size: usize,
     rank: usize,
     extents: [usize; MAX_RANK],
-    strides: [usize; MAX_RANK],
+    strides: [isize; MAX_RANK],
 }
 
 impl Layout {
@@ -21,7 +24,7 @@ impl Layout {
         let span = extents.iter().try_fold(element_size.max(1), |span, extent| span.checked_mul(*extent.max(&1)));
         if span.is_none_or(|span| span > MAX_EXTENT) {
             let bytes = extents.iter().fold(element_size as u128, |bytes, n| bytes.saturating_mul(*n.max(&1) as u128));
-            return Err(Diagnostic::fault(format!("out of memory: an array of shape {extents:?} takes {bytes} bytes")));
+            return Err(RuntimeError::ArrayTooLarge { shape: extents.into(), bytes }.into());
         }
         let mut layout = Layout { element_size, rank: extents.len(), ..Layout::default() };
         layout.extents[..extents.len()].copy_from_slice(extents);
@@ -35,12 +38,17 @@ impl Layout {
 
     /// The same shape, row-major from offset 0.
     pub fn packed(mut self) -> Layout {
-        let mut stride = self.element_size;
-        for axis in (0..self.rank).rev() {
-            self.strides[axis] = stride;
-            stride *= self.extents[axis].max(1);
-        }
+        (0..self.rank).rev().for_each(|axis| self.strides[axis] = self.stride_around(axis + 1));
         Layout { offset: 0, ..self }
+    }
+
+    /// The stride that steps over the whole of `axis`, or over one element if there is no such axis.
+    fn stride_around(&self, axis: usize) -> isize {
+        if axis < self.rank {
+            self.strides[axis].abs() * self.extents[axis].max(1) as isize
+        } else {
+            self.element_size as isize
+        }
     }
 
     #[inline]
@@ -49,7 +57,7 @@ impl Layout {
     }
 
     #[inline]
-    pub fn strides(&self) -> &[usize] {
+    pub fn strides(&self) -> &[isize] {
         &self.strides[..self.rank]
     }
 
@@ -61,54 +69,156 @@ impl Layout {
         self.count() * self.element_size
     }
 
-    /// From the first byte of the first element to the last of the last.
+    /// From the lowest byte of its elements to the highest.
     pub fn range(&self) -> Range<usize> {
         if self.bytes() == 0 {
             return self.offset..self.offset;
         }
-        let last: usize = self.extents().iter().zip(self.strides()).map(|(extent, stride)| (extent - 1) * stride).sum();
-        self.offset..self.offset + last + self.element_size
+        let mut range = self.offset..self.offset + self.element_size;
+        for (extent, stride) in self.extents().iter().zip(self.strides()) {
+            let reach = (extent - 1) * stride.unsigned_abs();
+            if *stride < 0 { range.start -= reach } else { range.end += reach }
+        }
+        range
     }
 
+    /// Whether it is row-major, with no gaps.
     pub fn is_contiguous(&self) -> bool {
-        self.range().len() == self.bytes()
+        let mut bytes = self.element_size;
+        let follows = |(extent, stride): (&usize, &isize)| {
+            let inner = bytes;
+            bytes *= extent;
+            *extent == 1 || *stride == inner as isize
+        };
+        self.extents().iter().zip(self.strides()).rev().all(follows) || self.bytes() == 0
     }
 
-    /// An empty view stays where it is, so that its address is inside the storage.
-    fn advanced(mut self, bytes: usize) -> Layout {
+    /// The axes that run backwards, and those that repeat one element.
+    #[inline]
+    pub fn turns(&self) -> Turns {
+        let mut turns = Turns::default();
+        for axis in
+            (0..self.rank).filter(|axis| self.strides[*axis] <= 0 && self.extents[*axis] > 1 && self.bytes() > 0)
+        {
+            *(if self.strides[axis] < 0 { &mut turns.flipped } else { &mut turns.repeated }) |= 1 << axis;
+        }
+        turns
+    }
+
+    /// The greatest power of two that the address of each row is known to be a multiple of, or 0 if rows have gaps.
+    pub fn row_alignment(&self) -> usize {
+        let stride = |axis: usize| Some(self.strides[axis] as usize).filter(|_| self.extents[axis] > 1);
+        let starts = (0..self.rank - 1).filter_map(stride).fold(self.offset | ALLOCATION_ALIGN, |all, it| all | it);
+        if stride(self.rank - 1).is_none_or(|it| it == self.element_size) { 1 << starts.trailing_zeros() } else { 0 }
+    }
+
+    /// An empty view keeps its offset, so that its address is inside the storage.
+    fn advanced(mut self, bytes: isize) -> Layout {
         if self.count() > 0 {
-            self.offset += bytes;
+            self.offset = self.offset.wrapping_add_signed(bytes);
         }
         self
     }
 
     /// Without `axis`, at an index that is in its range.
     pub fn picked(mut self, axis: usize, index: usize) -> Layout {
-        let skipped = index * self.strides[axis];
+        let skipped = index as isize * self.strides[axis];
         self.remove(axis);
         self.advanced(skipped)
     }
 
+    /// With one more axis, of extent 1, which becomes number `axis`. It has the stride that a packed layout would give it.
+    pub fn with_axis(mut self, axis: usize) -> Layout {
+        let stride = self.stride_around(axis);
+        self.extents.copy_within(axis..self.rank, axis + 1);
+        self.strides.copy_within(axis..self.rank, axis + 1);
+        (self.extents[axis], self.strides[axis]) = (1, stride);
+        Layout { rank: self.rank + 1, ..self }
+    }
+
     /// Keeps the indices of `range`, which lies inside the axis, at a positive step.
     pub fn narrowed(mut self, axis: usize, range: Range<usize>, step: usize) -> Layout {
-        let skipped = range.start * self.strides[axis];
+        let skipped = range.start as isize * self.strides[axis];
         self.extents[axis] = range.len().div_ceil(step);
         if self.extents[axis] > 1 {
-            self.strides[axis] *= step;
+            self.strides[axis] *= step as isize;
         }
         self.advanced(skipped)
     }
 
     /// One field of each element.
     pub fn field(self, offset: usize, element_size: usize) -> Layout {
-        Layout { element_size, ..self }.advanced(offset)
+        Layout { element_size, ..self }.advanced(offset as isize)
+    }
+
+    /// With the indices of `axis` in the opposite order.
+    pub fn flipped(mut self, axis: usize) -> Layout {
+        let last = self.extents[axis].saturating_sub(1) as isize * self.strides[axis];
+        self.strides[axis] *= if self.extents[axis] > 1 { -1 } else { 1 };
+        self.advanced(last)
+    }
+
+    /// A view of `shape` in which each axis runs along the new axis that `targets` gives it, or else stays at index 0.
+    /// An extent of 1 is repeated, and so is everything along a new axis that gets none. `None` if that would leave it.
+    pub fn along(&self, targets: impl IntoIterator<Item = Option<usize>>, shape: &[usize]) -> Option<Layout> {
+        let mut view = Layout::contiguous(shape, self.element_size).ok()?;
+        view.strides.fill(0);
+        for ((extent, stride), target) in self.extents().iter().zip(self.strides()).zip(targets) {
+            let reached = target.map_or(Some(&1), |target| shape.get(target))?;
+            if *extent != 1 && reached > extent {
+                return None;
+            } else if let Some(target) = target.filter(|_| *extent != 1) {
+                view.strides[target] += stride;
+            }
+        }
+        Some(Layout { offset: self.offset, ..view }.with_usual_strides())
+    }
+
+    /// An axis with one index may have any stride, and code is specialised for those of a packed layout.
+    fn with_usual_strides(mut self) -> Layout {
+        for axis in (0..self.rank).rev() {
+            if self.extents[axis] <= 1 {
+                self.strides[axis] = self.stride_around(axis + 1);
+            }
+        }
+        self
+    }
+
+    /// The view that NumPy's rule gives, if its shape meets `shape` from the last axis.
+    pub fn broadcast(&self, shape: &[usize]) -> Option<Layout> {
+        if self.extents() == shape {
+            return Some(*self);
+        }
+        let new_axes = shape.len().checked_sub(self.rank)?;
+        let meets = self.extents().iter().zip(&shape[new_axes..]).all(|(own, other)| *own == 1 || own == other);
+        meets.then(|| self.along((new_axes..).map(Some), shape))?
+    }
+
+    /// The same run of elements in the shape of `packed`, which has as many, if strides can give that.
+    pub fn reshaped(&self, packed: Layout) -> Option<Layout> {
+        let mut view = Layout { offset: self.offset, ..packed };
+        if self.is_contiguous() {
+            return Some(view);
+        }
+        let mut joined = [*self];
+        Layout::collapse(&mut joined);
+        let mut runs = joined[0].extents().iter().copied().zip(joined[0].strides().iter().copied()).rev();
+        let (mut left, mut stride) = (1, 0);
+        for axis in (0..view.rank).rev().filter(|axis| packed.extents[*axis] > 1) {
+            if left == 1 {
+                (left, stride) = runs.next()?;
+            }
+            let extent = Some(packed.extents[axis]).filter(|extent| left.is_multiple_of(*extent))?;
+            view.strides[axis] = stride;
+            (left, stride) = (left / extent, stride * extent as isize);
+        }
+        Some(view.with_usual_strides())
     }
 
     fn remove(&mut self, axis: usize) {
-        for numbers in [&mut self.extents, &mut self.strides] {
-            numbers.copy_within(axis + 1.., axis);
-            numbers[MAX_RANK - 1] = 0;
-        }
+        self.extents.copy_within(axis + 1.., axis);
+        self.strides.copy_within(axis + 1.., axis);
+        (self.extents[MAX_RANK - 1], self.strides[MAX_RANK - 1]) = (0, 0);
         self.rank -= 1;
     }
 
@@ -116,10 +226,10 @@ impl Layout {
     pub fn collapse(layouts: &mut [Layout]) {
         for inner in (1..layouts.first().map_or(0, |first| first.rank)).rev() {
             let outer = inner - 1;
-            let joins = |it: &Layout| {
-                it.extents[outer] <= 1
-                    || it.extents[inner] <= 1
-                    || it.strides[outer] == it.strides[inner] * it.extents[inner]
+            let joins = |layout: &Layout| {
+                layout.extents[outer] <= 1
+                    || layout.extents[inner] <= 1
+                    || layout.strides[outer] == layout.strides[inner] * layout.extents[inner] as isize
             };
             if layouts.iter().all(joins) {
                 for layout in &mut *layouts {
@@ -135,15 +245,7 @@ impl Layout {
 
     /// The same elements in rank 1, if one stride reaches them all.
     pub fn flattened(self) -> Option<Layout> {
-        if self.is_contiguous() {
-            return Some(Layout {
-                offset: self.offset,
-                ..Layout::contiguous(&[self.count()], self.element_size).ok()?
-            });
-        }
-        let mut only = [self];
-        Layout::collapse(&mut only);
-        (only[0].rank == 1).then_some(only[0])
+        self.reshaped(Layout::contiguous(&[self.count()], self.element_size).ok()?)
     }
 
     /// Visits the offset of each element, in row-major order.
@@ -152,11 +254,11 @@ impl Layout {
             return visit(offset);
         }
         for index in 0..self.extents[axis] {
-            self.each_offset(axis + 1, offset + index * self.strides[axis], visit);
+            self.each_offset(axis + 1, offset.wrapping_add_signed(index as isize * self.strides[axis]), visit);
         }
     }
 
-    /// Visits each run of adjacent bytes: where it is in the storage, and where in a packed copy.
+    /// Visits each run of adjacent bytes: its range in the storage, and its range in a packed copy.
     fn each_run(&self, mut visit: impl FnMut(Range<usize>, Range<usize>)) {
         if self.bytes() == 0 {
             return;

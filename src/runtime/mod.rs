@@ -5,40 +5,46 @@
 mod arguments;
 mod array;
 mod cancelling;
+mod copies;
 mod cuda_dump;
 mod devices;
+mod embedding;
+mod errors;
 mod layout;
-mod lending;
-mod outside;
+mod locks;
 mod overlap;
+mod pending;
 mod pool;
+mod profile;
 mod session;
 mod streams;
-#[cfg(test)]
-mod tests;
-mod transfer;
 mod variants;
 
-pub use arguments::{Arguments, Claim, Owner};
+pub use arguments::{Arguments, Footprint, Storage, conflict};
 pub use array::Array;
+pub use cancelling::{CancelFlag, CancelScope, Running, is_scope_cancelled};
+pub use copies::{ArrayWriter, host_bytes};
 pub use devices::{Device, DeviceName, Stream};
+pub use embedding::PinnedMemory;
 pub use layout::Layout;
-pub use lending::{Holds, PinnedMemory};
-pub use outside::Transfer;
-pub use pool::Loan;
-pub use session::Session;
-pub use transfer::{Filling, host_bytes};
+pub use locks::ArrayLocks;
+pub use pending::Transfer;
+pub use pool::ExternalMemory;
 #[cfg(feature = "cli")]
-pub use variants::Launched;
+pub use profile::{Activity, Cost};
+pub use session::Session;
+#[cfg(feature = "cli")]
+pub use variants::LatestLaunch;
 
+use crate::device::Budget;
 use crate::device::cuda::ForeignStream;
-use crate::diagnostic::Result;
+use crate::diagnostic::{Diagnostic, Result, Sources};
 use parking_lot::Mutex;
-use pool::Budget;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+pub type Writer = Box<dyn Fn(Option<&str>) -> Result<()> + Send + Sync>;
 pub type Printer = Box<dyn Fn(&str) -> Result<()> + Send + Sync>;
 
 /// Takes a file's path, and the fraction of it that is loaded or `None` once the load has ended.
@@ -46,14 +52,20 @@ pub type LoadWatcher = Box<dyn Fn(&str, Option<f64>) + Send + Sync>;
 
 pub struct Settings {
     pub device: DeviceName,
-    /// Which GPU is this process's own, modulo their number.
-    pub gpu_turn: usize,
+    /// The process's rank on its machine. Modulo the number of GPUs, it picks the one that `cuda` means.
+    pub local_rank: usize,
+    /// How many PEs share this machine's cores.
+    pub local_size: usize,
     /// Takes each printed line, without its line end.
     pub print: Printer,
+    pub eprint: Printer,
+    /// Takes what `write` prints, and `None` once the code that called it has ended.
+    pub write: Writer,
     pub warn: Box<dyn Fn(&str) + Send + Sync>,
-    pub cancel: Arc<AtomicBool>,
+    /// The work after which a loop or function of host code is compiled. With `None`, all of it is interpreted.
+    pub compile_after: Option<u64>,
     pub seed: u64,
-    /// The most bytes that arrays may hold, on all devices together.
+    /// The most bytes that scripts may hold, on all devices together.
     pub memory_limit: usize,
     /// Whether scripts may load and save files.
     pub files: bool,
@@ -61,44 +73,47 @@ pub struct Settings {
     pub unchecked: bool,
     /// Where compiled GPU code is kept between processes.
     pub code_cache: Option<PathBuf>,
-    /// The default stream of its GPU, in whose context gk then works.
+    /// The application's stream. It becomes its GPU's default stream, and gk works in its context.
     pub cuda_stream: Option<ForeignStream>,
 }
 
 pub struct Runtime {
     pub settings: Settings,
-    /// It hears only of slow loads.
+    /// This is called only during slow loads.
     pub load_watcher: OnceLock<LoadWatcher>,
-    /// Those that have been opened.
+    /// The devices that have been opened.
     devices: Mutex<Vec<(DeviceName, Arc<Device>)>>,
+    /// What `auto` and `cuda` mean, once each has been used.
     automatic: OnceLock<DeviceName>,
-    own_gpu: OnceLock<DeviceName>,
-    budget: Arc<Budget>,
+    local_gpu: OnceLock<DeviceName>,
+    pub budget: Arc<Budget>,
     variants: variants::Cache,
+    pub profiler: profile::Profiler,
     compiles: AtomicU64,
     launches: AtomicU64,
-    /// How many sessions a request to cancel would last for.
-    running: AtomicUsize,
+    /// How many fragments of host code have been compiled.
+    pub host_compiles: AtomicU64,
+    pub cancelling: cancelling::Cancelling,
     /// The seed, and how many draws there have been since it was set.
     random: Mutex<[u64; 2]>,
 }
 
 impl Runtime {
     pub fn new(settings: Settings) -> Runtime {
-        let (load_watcher, devices, automatic, own_gpu, variants, compiles, launches) = Default::default();
-        let (budget, random) = (Arc::new(Budget::new(settings.memory_limit)), Mutex::new([settings.seed, 0]));
         Runtime {
+            load_watcher: OnceLock::new(),
+            devices: Mutex::default(),
+            automatic: OnceLock::new(),
+            local_gpu: OnceLock::new(),
+            budget: Budget::new(settings.memory_limit),
+            variants: Default::default(),
+            profiler: Default::default(),
+            compiles: 0.into(),
+            launches: 0.into(),
+            host_compiles: 0.into(),
+            cancelling: Default::default(),
+            random: Mutex::new([settings.seed, 0]),
             settings,
-            load_watcher,
-            devices,
-            automatic,
-            own_gpu,
-            budget,
-            variants,
-            compiles,
-            launches,
-            running: 0.into(),
-            random,
         }
     }
 
@@ -114,22 +129,27 @@ impl Runtime {
     }
 
     pub fn set_cache(&self, enabled: bool) {
-        self.budget.caches.store(enabled, Relaxed);
+        self.budget.allows_caches.store(enabled, Relaxed);
         if !enabled {
             self.empty_cache();
         }
     }
 
     pub fn empty_cache(&self) {
-        self.devices.lock().iter().for_each(|(_, device)| device.empty_cache());
+        self.budget.reclaim();
+    }
+
+    /// Gives a warning that has no place in a source.
+    fn warn(&self, warning: Diagnostic) {
+        (self.settings.warn)(&warning.render(&Sources::default(), false));
     }
 
     pub fn seed(&self, seed: u64) {
         *self.random.lock() = [seed, 0];
     }
 
-    /// The result takes the random numbers back to where they are now.
-    pub fn random_undoer(&self) -> impl FnOnce() {
+    /// A function that puts the random number generator back in its present state.
+    pub fn save_random_state(&self) -> impl FnOnce() {
         let state = *self.random.lock();
         move || *self.random.lock() = state
     }

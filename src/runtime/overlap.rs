@@ -4,27 +4,24 @@
 //! that is, if some multiples of their strides add up to the distance between those two bytes.
 
 use super::Layout;
+use crate::ir::gcd;
 use smallvec::SmallVec;
 
 /// Slices, columns and fields take a handful of steps. Past this many, the answer is yes.
 const MAX_STEPS: usize = 1 << 22;
 
 /// A stride, and the most times that it may be taken.
-type Term = (usize, usize);
+type Axis = (usize, usize);
 
-fn gcd(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { gcd(b, a % b) }
-}
-
-/// `terms` has the greatest stride first.
-fn adds_up(terms: &[Term], target: usize, steps: &mut usize) -> bool {
-    let Some((&(stride, most), others)) = terms.split_first() else { return target == 0 };
+/// Whether multiples of the strides add up to `target`. `axes` has the greatest stride first.
+fn adds_up(axes: &[Axis], target: usize, steps: &mut usize) -> bool {
+    let Some((&(stride, most), others)) = axes.split_first() else { return target == 0 };
     *steps += 1;
-    let total: usize = terms.iter().map(|(stride, most)| stride * most).sum();
+    let total: usize = axes.iter().map(|(stride, most)| stride * most).sum();
     let (mut divisor, mut rest) = (0, total);
-    for (stride, most) in terms {
-        (divisor, rest) = (gcd(divisor, *stride), rest - stride * most);
-        if target % divisor > rest {
+    for (stride, most) in axes {
+        (divisor, rest) = (gcd(divisor, *stride as u64), rest - stride * most);
+        if target % divisor as usize > rest {
             return false;
         }
     }
@@ -34,28 +31,29 @@ fn adds_up(terms: &[Term], target: usize, steps: &mut usize) -> bool {
 }
 
 impl Layout {
-    pub fn ranges_meet(&self, other: &Layout) -> bool {
-        let (own, other) = (self.range(), other.range());
-        own.start.max(other.start) < own.end.min(other.end)
+    pub fn ranges_overlap(&self, other: &Layout) -> bool {
+        let (this, other) = (self.range(), other.range());
+        this.start.max(other.start) < this.end.min(other.end)
     }
 
     pub fn shares_a_byte(&self, other: &Layout) -> bool {
-        if !self.ranges_meet(other) {
+        if !self.ranges_overlap(other) {
             return false;
         }
-        let mut terms: SmallVec<[Term; 16]> = SmallVec::new();
+        let mut axes: SmallVec<[Axis; 16]> = SmallVec::new();
         for layout in [self, other] {
-            let axes = layout.strides().iter().copied().zip(layout.extents().iter().copied());
-            for (stride, extent) in axes.chain([(1, layout.element_size)]) {
-                match terms.iter_mut().find(|(known, _)| *known == stride) {
+            let dimensions =
+                layout.strides().iter().map(|stride| stride.unsigned_abs()).zip(layout.extents().iter().copied());
+            for (stride, extent) in dimensions.chain([(1, layout.element_size)]) {
+                match axes.iter_mut().find(|(known, _)| *known == stride) {
                     Some((_, most)) => *most += extent - 1,
-                    None if extent > 1 => terms.push((stride, extent - 1)),
+                    None if extent > 1 && stride > 0 => axes.push((stride, extent - 1)),
                     None => {}
                 }
             }
         }
-        terms.sort_unstable_by(|a, b| b.cmp(a));
-        adds_up(&terms, other.range().end - 1 - self.offset, &mut 0)
+        axes.sort_unstable_by(|a, b| b.cmp(a));
+        adds_up(&axes, other.range().end - 1 - self.range().start, &mut 0)
     }
 }
 
@@ -65,11 +63,8 @@ mod tests {
 
     #[test]
     fn agrees_with_marking_every_byte() {
-        let mut state = 1u64;
-        let mut below = |limit: usize| {
-            state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-            (state >> 33) as usize % limit
-        };
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut below = |limit: usize| random.usize(..limit);
         let whole = Layout::contiguous(&[4, 5, 7], 6).unwrap();
         let mut random_view = || {
             let mut view = whole;
@@ -79,6 +74,13 @@ mod tests {
                     0 => view.picked(axis, start),
                     step => view.narrowed(axis, start..extent - below(2), step),
                 };
+            }
+            let rank = view.extents().len();
+            if rank > 1 {
+                view = view.flipped(below(rank));
+                // Axes trade places, or join as a diagonal, or one is repeated.
+                let targets: Vec<_> = (0..rank).map(|_| Some(below(3))).collect();
+                view = view.along(targets, &[1 + below(2), 1 + below(2), 1 + below(2)]).unwrap_or(view);
             }
             let (offset, size) = [(0, 6), (0, 2), (2, 4), (4, 2)][below(4)];
             view.field(offset, size)
@@ -90,6 +92,35 @@ mod tests {
             b.gather(&storage, &mut seen);
             assert_eq!(a.shares_a_byte(&b), seen.contains(&1), "{a:?} {b:?}");
         }
+    }
+
+    #[test]
+    fn a_reshaped_view_has_the_same_run_and_is_contiguous_only_if_that_is_the_storage() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let (whole, storage) = (Layout::contiguous(&[4, 6, 4], 1).unwrap(), Vec::from_iter(0..96));
+        let run = |view: &Layout| {
+            let mut packed = vec![0; view.bytes()];
+            view.gather(&storage, &mut packed);
+            packed
+        };
+        let mut reshapes = 0;
+        for _ in 0..5000 {
+            let mut view = whole.narrowed(random.usize(..3), 0..4, random.usize(1..=4));
+            let (mut targets, mut shape) = ([0, 1, 2], [0; 3]);
+            targets.swap(random.usize(..3), random.usize(..3));
+            targets.iter().zip(view.extents()).for_each(|(target, extent)| shape[*target] = *extent);
+            view = view.along(targets.map(Some), &shape).unwrap();
+            (0..3).filter(|_| random.u8(..4) == 0).for_each(|axis| view = view.flipped(axis));
+            assert_eq!(view.is_contiguous(), run(&view).windows(2).all(|pair| pair[0] + 1 == pair[1]), "{view:?}");
+            let (first, last) = (1 << random.usize(..3), 1 << random.usize(..3));
+            let shape = [first, view.count() / (first * last), last];
+            let packed = Some(Layout::contiguous(&shape, 1).unwrap()).filter(|packed| packed.count() == view.count());
+            if let Some(reshaped) = packed.and_then(|packed| view.reshaped(packed)) {
+                assert_eq!(run(&reshaped), run(&view), "{view:?} {reshaped:?}");
+                reshapes += usize::from(!view.is_contiguous());
+            }
+        }
+        assert!(reshapes > 200);
     }
 
     #[test]

@@ -1,38 +1,26 @@
-//! Device memory, and the cache of what has been freed.
+//! Device memory, and the pool in which freed memory is cached for reuse.
 
 use super::streams::Uses;
 use super::{Array, Device, Layout, Runtime};
-use crate::device::{ALLOCATION_ALIGN, StreamId};
-use crate::diagnostic::{Diagnostic, Result};
+use crate::device::{ALLOCATION_ALIGN, MemoryError, Reclaim, Reservation, StreamId};
+use crate::diagnostic::{Result, bug};
 use parking_lot::lock_api::RawRwLock as _;
 use parking_lot::{Mutex, RawRwLock};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-/// How far the cache may take a device's memory above the most that was ever live. A host promises more memory than
-/// it has, so running out there cannot be relied on to empty the cache.
+/// Live and cached memory together may exceed the peak of live memory by this much. A host overcommits memory, so
+/// its allocations may never fail and so empty the cache.
 const HOST_SLACK: usize = 512 << 20;
-const GPU_SLACK: usize = 16 << 30;
+const MAX_GPU_SLACK: usize = 16 << 30;
 const COARSEST_STEP: usize = 2 << 20;
-
-/// What the pools of all devices share.
-pub struct Budget {
-    limit: usize,
-    held: AtomicUsize,
-    pub caches: AtomicBool,
-}
-
-impl Budget {
-    pub fn new(limit: usize) -> Budget {
-        Budget { limit, held: AtomicUsize::new(0), caches: AtomicBool::new(true) }
-    }
-}
 
 #[derive(Default)]
 pub struct Pool {
-    /// Memory returns to the stream that allocated it, since reuse on another would make one wait for the other.
+    /// By stream and size. Memory returns to the stream that allocated it, since reuse on another would make one wait
+    /// for the other.
     bins: FxHashMap<(StreamId, usize), Bin>,
     pub live: usize,
     pub cached: usize,
@@ -42,37 +30,37 @@ pub struct Pool {
 
 #[derive(Default)]
 struct Bin {
+    /// Each block's address, and the work that must end before the block is reused.
     blocks: Vec<(u64, Uses)>,
     last_used: u64,
 }
 
-/// An allocation, which returns to the pool when dropped.
+/// An allocation. One that the pool made returns to it when dropped.
 pub struct Buffer {
     pub device: Arc<Device>,
     address: u64,
     bytes: usize,
     stream: StreamId,
-    /// They outlast the buffer, so that the memory's next owner waits for them too.
     pub uses: Mutex<Uses>,
-    /// See [`Holds`](super::Holds).
-    pub turn: RawRwLock,
-    pub owner: Owner,
+    /// See [`ArrayLocks`](super::ArrayLocks).
+    pub lock: RawRwLock,
+    pub provenance: Provenance,
 }
 
-/// Whose memory a buffer is.
+/// Where a buffer's memory came from.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Owner {
+pub enum Provenance {
     Pool,
-    /// It lasts as long as the buffer: see [`Loan`].
-    Loan,
-    /// It lasts for one call, during which no other thread writes it.
+    /// An [`ExternalMemory`], which lasts as long as the buffer.
+    External,
+    /// The application, for one call, during which no other thread writes it.
     Application,
 }
 
-/// Host memory that something else owns, and lends to arrays. It counts as live for as long as the loan lasts.
-pub struct Loan {
+/// Host memory that something else allocates, such as MPI, and that arrays may lie in. It counts as live.
+pub struct ExternalMemory {
     device: Arc<Device>,
-    bytes: usize,
+    reservation: Reservation,
     buffer: Weak<Buffer>,
 }
 
@@ -82,10 +70,9 @@ fn size_class(bytes: usize) -> usize {
 }
 
 impl Buffer {
-    /// Memory that something else owns.
-    pub fn lent(device: Arc<Device>, address: u64, bytes: usize, owner: Owner) -> Buffer {
+    pub fn new(device: Arc<Device>, address: u64, bytes: usize, provenance: Provenance) -> Buffer {
         let (stream, uses) = Default::default();
-        Buffer { device, address, bytes, stream, uses, turn: RawRwLock::INIT, owner }
+        Buffer { device, address, bytes, stream, uses, lock: RawRwLock::INIT, provenance }
     }
 
     #[inline]
@@ -93,75 +80,71 @@ impl Buffer {
         self.address
     }
 
+    /// Indices are checked before they get here, so this guards memory only against gk's own mistakes.
     #[inline]
-    pub fn require(&self, range: Range<usize>) -> Result<()> {
-        if range.end <= self.bytes { Ok(()) } else { Err(Diagnostic::fault("this view lies outside its array")) }
+    pub fn check_range(&self, range: &Range<usize>) {
+        if range.end > self.bytes {
+            bug!("the bytes {range:?} lie outside a buffer of {}", self.bytes);
+        }
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if self.owner != Owner::Pool {
+        if self.provenance != Provenance::Pool {
             return;
         }
         let mut pool = self.device.pool.lock();
         pool.live -= self.bytes;
-        if self.device.budget.caches.load(Relaxed) {
-            pool.cached += self.bytes;
-            pool.clock += 1;
-            let now = pool.clock;
-            let bin = pool.bins.entry((self.stream, self.bytes)).or_default();
-            bin.blocks.push((self.address, std::mem::take(self.uses.get_mut())));
-            bin.last_used = now;
-        } else {
+        if !self.device.budget.allows_caches.load(Relaxed) {
             drop(pool);
-            self.device.release(self.address, self.bytes);
+            return self.device.free(self.address, self.bytes);
         }
+        pool.cached += self.bytes;
+        pool.clock += 1;
+        let now = pool.clock;
+        let bin = pool.bins.entry((self.stream, self.bytes)).or_default();
+        bin.blocks.push((self.address, std::mem::take(self.uses.get_mut())));
+        bin.last_used = now;
     }
 }
 
-impl Loan {
+impl ExternalMemory {
     /// `None` if that would pass the limit on memory.
-    pub fn new(runtime: &Runtime, device: Arc<Device>, bytes: usize) -> Option<Loan> {
-        let Budget { limit, held, .. } = &*device.budget;
-        let take = || held.fetch_update(Relaxed, Relaxed, |held| held.checked_add(bytes).filter(|sum| sum <= limit));
-        take().inspect_err(|_| runtime.empty_cache()).or_else(|_| take()).ok()?;
+    pub fn new(runtime: &Runtime, device: Arc<Device>, bytes: usize) -> Option<ExternalMemory> {
+        let reservation = runtime.budget.reserve(bytes).ok()?;
         device.pool.lock().live += bytes;
-        Some(Loan { device, bytes, buffer: Weak::new() })
+        Some(ExternalMemory { device, reservation, buffer: Weak::new() })
     }
 
     /// Whether any array lies in the memory.
-    pub fn is_held(&self) -> bool {
+    pub fn is_in_use(&self) -> bool {
         self.buffer.strong_count() > 0
     }
 
     /// An array in the memory. All that exist at one time share a buffer, so the runtime sees where they overlap.
     ///
     /// # Safety
-    /// `address` is the same each time. It is aligned as an allocation, and that of initialised host memory of the
-    /// loan's size, which stays valid while it [is held](Loan::is_held).
-    pub unsafe fn array(&mut self, address: u64, layout: Layout) -> Result<Array> {
-        let buffer = self
-            .buffer
-            .upgrade()
-            .unwrap_or_else(|| Arc::new(Buffer::lent(self.device.clone(), address, self.bytes, Owner::Loan)));
+    /// `address` is the same each time. It is aligned as an allocation, and that of initialised host memory of this
+    /// size, which stays valid while it [is in use](ExternalMemory::is_in_use).
+    pub unsafe fn array(&mut self, address: u64, layout: Layout) -> Array {
+        let new = || Buffer::new(self.device.clone(), address, self.reservation.bytes(), Provenance::External);
+        let buffer = self.buffer.upgrade().unwrap_or_else(|| Arc::new(new()));
         self.buffer = Arc::downgrade(&buffer);
-        buffer.require(layout.range())?;
-        Ok(Array::new(buffer, layout))
+        Array::new(buffer, layout)
     }
 }
 
-impl Drop for Loan {
+impl Drop for ExternalMemory {
     fn drop(&mut self) {
-        self.device.pool.lock().live -= self.bytes;
-        self.device.budget.held.fetch_sub(self.bytes, Relaxed);
+        self.device.pool.lock().live -= self.reservation.bytes();
     }
 }
 
 impl Device {
-    /// `None` if memory has run out. Otherwise also says whether the memory is known to be zero.
-    pub(super) fn allocate(self: &Arc<Self>, bytes: usize, stream: StreamId) -> Result<Option<(Buffer, bool)>> {
-        let bytes = size_class(bytes);
+    /// A buffer, and whether it is known to be zero. If memory is short, every cache is emptied first.
+    pub(super) fn allocate(self: &Arc<Self>, wanted: usize, stream: StreamId) -> Result<(Buffer, bool)> {
+        let bytes = size_class(wanted);
         let mut pool = self.pool.lock();
         let reused = pool.bins.get_mut(&(stream, bytes)).and_then(|bin| bin.blocks.pop());
         let is_zero = reused.is_none() && self.is_host();
@@ -169,68 +152,75 @@ impl Device {
             pool.cached -= bytes;
             block
         } else {
-            let slack = if self.is_host() { HOST_SLACK } else { GPU_SLACK };
-            let room = pool.peak.saturating_sub(pool.live + bytes) + slack;
-            self.trim(&mut pool, room);
-            let Some(address) = self.acquire(bytes)? else { return Ok(None) };
+            let (live, peak) = (pool.live, pool.peak.max(pool.live + bytes));
+            drop(pool);
+            self.trim(peak - (live + bytes) + self.slack(peak));
+            let exhausted = || MemoryError::Exhausted { bytes: wanted, device: self.name().into(), live };
+            let address = self.allocate_uncached(bytes)?.ok_or_else(exhausted)?;
+            pool = self.pool.lock();
             (address, Uses::default())
         };
         pool.live += bytes;
         pool.peak = pool.peak.max(pool.live);
-        Ok(Some((
-            Buffer {
-                device: self.clone(),
-                address,
-                bytes,
-                stream,
-                uses: Mutex::new(uses),
-                turn: RawRwLock::INIT,
-                owner: Owner::Pool,
-            },
-            is_zero,
-        )))
+        let mut buffer = Buffer::new(self.clone(), address, bytes, Provenance::Pool);
+        (buffer.stream, buffer.uses) = (stream, Mutex::new(uses));
+        Ok((buffer, is_zero))
     }
 
-    pub(super) fn empty_cache(&self) {
-        self.trim(&mut self.pool.lock(), 0);
+    /// On a GPU it is a quarter of the memory above the peak, which leaves the rest to the card's other users.
+    fn slack(&self, peak: usize) -> usize {
+        self.backend.capacity().map_or(HOST_SLACK, |capacity| (capacity.saturating_sub(peak) / 4).min(MAX_GPU_SLACK))
     }
 
-    /// Frees cached memory, the longest unused first, until at most `room` bytes are left.
-    fn trim(&self, pool: &mut Pool, room: usize) {
-        if pool.cached <= room {
+    /// Frees cached memory, the least recently used first, until at most `most` bytes are left.
+    fn trim(&self, most: usize) {
+        let (mut guard, mut evicted) = (self.pool.lock(), Vec::new());
+        let pool = &mut *guard;
+        if pool.cached <= most {
             return;
         }
         let mut bins: Vec<_> = pool.bins.iter_mut().collect();
         bins.sort_unstable_by_key(|(_, bin)| bin.last_used);
         for (&(_, bytes), bin) in bins {
-            while pool.cached > room
+            while pool.cached > most
                 && let Some((address, _)) = bin.blocks.pop()
             {
                 pool.cached -= bytes;
-                self.release(address, bytes);
+                evicted.push((address, bytes));
             }
         }
         pool.bins.retain(|_, bin| !bin.blocks.is_empty());
+        // Any call of a GPU's driver may come back here to empty the pool.
+        drop(guard);
+        evicted.into_iter().for_each(|(address, bytes)| self.free(address, bytes));
     }
 
-    fn acquire(&self, bytes: usize) -> Result<Option<u64>> {
-        let fits = self.budget.held.fetch_add(bytes, Relaxed) + bytes <= self.budget.limit;
-        let address = if fits { self.backend.allocate(bytes) } else { Ok(None) };
-        if !matches!(address, Ok(Some(_))) {
-            self.budget.held.fetch_sub(bytes, Relaxed);
+    fn allocate_uncached(&self, bytes: usize) -> Result<Option<u64>> {
+        let reservation = self.budget.reserve(bytes)?;
+        let mut address = self.backend.allocate(bytes)?;
+        // A GPU has already done this, as it does wherever its driver runs out of memory.
+        if address.is_none() && self.is_host() {
+            self.budget.reclaim();
+            address = self.backend.allocate(bytes)?;
         }
-        address
+        Ok(address.inspect(|_| reservation.keep()))
     }
 
-    fn release(&self, address: u64, bytes: usize) {
-        self.budget.held.fetch_sub(bytes, Relaxed);
+    fn free(&self, address: u64, bytes: usize) {
+        self.budget.release(bytes);
         // SAFETY: both callers have just taken this allocation from its only owner, a buffer or a bin.
         unsafe { self.backend.free(address, bytes) }
     }
 }
 
+impl Reclaim for Device {
+    fn reclaim(&self) {
+        self.trim(0);
+    }
+}
+
 impl Drop for Device {
     fn drop(&mut self) {
-        self.empty_cache();
+        self.reclaim();
     }
 }

@@ -26,11 +26,11 @@ pub struct Uses(Vec<Use>);
 
 #[derive(Default)]
 pub struct Streams {
-    /// Those that scripts have dropped.
+    /// The streams that scripts have dropped, for reuse.
     pub idle: Vec<StreamId>,
     /// The number of the latest work, on any stream.
     latest: u64,
-    /// Up to which number the first stream has waited for the second.
+    /// For a pair of streams, the number of the latest work that the first has waited for on the second.
     waited: FxHashMap<(StreamId, StreamId), u64>,
 }
 
@@ -45,7 +45,7 @@ impl Uses {
         self.0.retain(|old| !is_covered(old));
         self.0.push(new);
         if self.0.len() > MAX_USES {
-            self.0.sort_unstable_by_key(|one| one.stream.0);
+            self.0.sort_unstable_by_key(|old| old.stream.0);
             self.0.dedup_by(|next, kept| {
                 if next.stream == kept.stream {
                     kept.number = kept.number.max(next.number);
@@ -59,7 +59,7 @@ impl Uses {
 }
 
 impl Device {
-    /// A stream that follows all work given to the default stream so far, whose uses may not have been noted.
+    /// A stream that waits for all work on the default stream so far, since uses are not tracked while there is only one.
     pub(super) fn open_stream(&self) -> Result<StreamId> {
         let mut streams = self.streams.lock();
         let id = streams.idle.pop().map_or_else(|| self.backend.new_stream(), Ok)?;
@@ -94,8 +94,8 @@ impl Device {
         for (buffer, range, writes) in accesses {
             let mut uses = buffer.uses.lock();
             for old in uses.0.iter().filter(|old| old.stream != stream && (old.writes || writes)) {
-                let meets = old.range.start < range.end && range.start < old.range.end;
-                if meets && streams.waited.get(&(stream, old.stream)).is_none_or(|waited| *waited < old.number) {
+                let overlaps = old.range.start < range.end && range.start < old.range.end;
+                if overlaps && streams.waited.get(&(stream, old.stream)).is_none_or(|waited| *waited < old.number) {
                     self.follow(&mut streams, stream, old.stream)?;
                 }
             }

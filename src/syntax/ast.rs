@@ -5,16 +5,15 @@ use crate::types::Scalar;
 use crate::types::arithmetic::{Binary, Compare};
 use std::sync::Arc;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Name {
     pub text: Arc<str>,
     pub span: Span,
 }
 
-/// `name`, `prefix::name`, and either with generic arguments.
-#[derive(Debug)]
+/// `name`, `prefix::name`, and either with generic arguments. A prefix names an import or a type.
 pub struct Path {
-    pub prefix: Option<Name>,
+    pub prefix: Option<Arc<Path>>,
     pub name: Name,
     pub generics: Vec<TypeExpr>,
 }
@@ -24,31 +23,36 @@ impl Path {
         Path { prefix: None, name, generics: vec![] }
     }
 
+    /// The name that it starts with.
+    pub fn first(&self) -> &Name {
+        self.prefix.as_ref().map_or(&self.name, |prefix| prefix.first())
+    }
+
     /// The name, if it has no prefix and no generic arguments.
     pub fn as_bare(&self) -> Option<&Name> {
         (self.prefix.is_none() && self.generics.is_empty()).then_some(&self.name)
     }
 }
 
-#[derive(Debug)]
 pub struct TypeExpr {
     pub kind: TypeKind,
     pub span: Span,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
+/// `&[T]`, `&mut [T]` or `&shared [T]`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ViewMode {
     Read,
     Write,
     Shared,
 }
 
-#[derive(Debug)]
 pub enum TypeKind {
     Named(Path),
+    /// `[T; M, N]`
     Fixed(Box<TypeExpr>, Vec<Expr>),
     Tuple(Vec<TypeExpr>),
-    View(Access, Box<TypeExpr>, Extents),
+    View(ViewMode, Box<TypeExpr>, Extents),
     Ref {
         writable: bool,
         target: Box<TypeExpr>,
@@ -58,7 +62,6 @@ pub enum TypeKind {
     Value(Box<Expr>),
 }
 
-#[derive(Debug)]
 pub enum Extents {
     /// `&[T]` lists none, and has rank 1.
     Listed(Vec<Expr>),
@@ -73,21 +76,22 @@ pub enum Number {
     Float(Arc<str>),
 }
 
-#[derive(Debug)]
 pub struct Expr {
     pub kind: ExprKind,
     pub span: Span,
 }
 
-#[derive(Debug)]
 pub enum ExprKind {
     Number(Number, Option<Scalar>),
     Bool(bool),
     Str(Arc<str>),
     Path(Path),
     Tuple(Vec<Expr>),
+    /// `[a, b]`
     List(Vec<Expr>),
+    /// `[value; M, N]`
     Repeat(Box<Expr>, Vec<Expr>),
+    /// `Name { field: value, ..base }`
     Struct(Path, Vec<(Name, Expr)>, Option<Box<Expr>>),
     Neg(Box<Expr>),
     Not(Box<Expr>),
@@ -109,11 +113,15 @@ pub enum ExprKind {
         args: Vec<Expr>,
         method: bool,
     },
+    /// `shared(len)`
     SharedSize(Box<Expr>),
-    Closure(Vec<(Pattern, Option<TypeExpr>)>, Box<Expr>),
+    Closure(Box<Closure>),
     Assign(Option<Binary>, Box<Expr>, Box<Expr>),
     Block(Vec<Stmt>),
     If(Box<Expr>, Box<Expr>, Option<Box<Expr>>),
+    /// `let pattern = value`, as the test of an `if` or a `while`.
+    Fits(Box<Pattern>, Box<Expr>),
+    Match(Box<Expr>, Vec<Arm>),
     While(Box<Expr>, Box<Expr>),
     Loop(Box<Expr>),
     For {
@@ -121,6 +129,7 @@ pub enum ExprKind {
         clauses: Vec<Clause>,
         body: Box<Expr>,
     },
+    /// `on device { … }`
     On(Box<Expr>, Box<Expr>),
     Break(Option<Box<Expr>>),
     Continue,
@@ -146,7 +155,6 @@ impl Drop for TypeExpr {
     }
 }
 
-#[derive(Debug)]
 pub struct Range {
     pub start: Option<Expr>,
     pub end: Option<Expr>,
@@ -155,26 +163,65 @@ pub struct Range {
     pub span: Span,
 }
 
-#[derive(Debug)]
 pub enum Subscript {
     At(Expr),
     Range(Box<Range>),
 }
 
 /// `pattern in source`
-#[derive(Debug)]
 pub struct Clause {
     pub pattern: Pattern,
     pub source: Subscript,
 }
 
-#[derive(Debug)]
-pub enum Pattern {
-    Name { name: Name, mutable: bool },
-    Tuple(Vec<Pattern>, Span),
+pub struct Closure {
+    pub params: Vec<(Pattern, Option<TypeExpr>)>,
+    pub result: Option<TypeExpr>,
+    pub body: Expr,
 }
 
-#[derive(Debug)]
+/// `pattern if guard => body`
+pub struct Arm {
+    pub pattern: Pattern,
+    pub guard: Option<Expr>,
+    pub body: Expr,
+}
+
+pub struct Pattern {
+    pub kind: PatternKind,
+    pub span: Span,
+}
+
+pub enum PatternKind {
+    /// It binds a variable, unless it is `_`. Where a pattern may fail, it can also name a constant or `None`.
+    Name {
+        name: Name,
+        mutable: bool,
+    },
+    /// A literal, or a path to a constant or a variant.
+    Value(Expr),
+    Range(Box<Range>),
+    /// The `..` in `[first, ..]`.
+    Rest,
+    Tuple(Vec<Pattern>),
+    Fixed(Vec<Pattern>),
+    /// `Some(x)`
+    Positional(Path, Vec<Pattern>),
+    /// `Name { field: pattern, .. }`
+    Struct {
+        path: Path,
+        fields: Vec<(Name, Pattern)>,
+        has_rest: bool,
+    },
+    Or(Vec<Pattern>),
+}
+
+impl Pattern {
+    pub fn name(name: Name, mutable: bool) -> Pattern {
+        Pattern { span: name.span, kind: PatternKind::Name { name, mutable } }
+    }
+}
+
 pub enum Stmt {
     Let {
         pattern: Pattern,
@@ -197,27 +244,56 @@ pub enum Stmt {
     Empty,
 }
 
-#[derive(Debug)]
+impl Stmt {
+    /// The variable that it declares, if it declares just one.
+    pub fn variable(&self) -> Option<&Name> {
+        if let Stmt::Let { pattern: Pattern { kind: PatternKind::Name { name, .. }, .. }, .. }
+        | Stmt::Param { name, .. } = self
+        {
+            Some(name)
+        } else {
+            None
+        }
+    }
+}
+
 pub struct Item {
     /// A test's title, or an import's path.
     pub name: Name,
     pub attributes: Vec<Name>,
     pub generics: Vec<Generic>,
     pub kind: ItemKind,
+    pub owner: Option<Arc<Owner>>,
     pub span: Span,
 }
 
-#[derive(Debug)]
+/// The `impl` that an item is a member of.
+pub struct Owner {
+    pub ty: TypeExpr,
+    /// How many of a member's generics are those of the `impl`.
+    pub generics: usize,
+    /// `impl<T> Pair<T>`
+    pub head: Span,
+}
+
+pub struct Variant {
+    pub name: Name,
+    /// The fields of `Matt(f32)` have no names.
+    pub fields: Vec<(Option<Name>, TypeExpr)>,
+}
+
+#[derive(Clone)]
 pub struct Generic {
     pub name: Name,
     pub is_const: bool,
     pub bound: Option<Name>,
 }
 
-#[derive(Debug)]
 pub enum ItemKind {
     Function(Function),
     Struct(Vec<(Name, TypeExpr)>),
+    Enum(Vec<Variant>),
+    Impl(Vec<Arc<Item>>),
     Alias(TypeExpr),
     Const(Option<TypeExpr>, Expr),
     Use { alias: Option<Name> },
@@ -225,7 +301,6 @@ pub enum ItemKind {
 }
 
 /// A function, or with a `space` a kernel. Only the library's native functions have no body.
-#[derive(Debug)]
 pub struct Function {
     pub params: Vec<Param>,
     pub result: Option<TypeExpr>,
@@ -233,15 +308,14 @@ pub struct Function {
     pub body: Option<Expr>,
 }
 
-#[derive(Debug)]
 pub struct Param {
     pub name: Name,
     pub is_const: bool,
     pub mutable: bool,
     pub ty: TypeExpr,
+    pub default: Option<Expr>,
 }
 
-#[derive(Debug)]
 pub struct Space {
     /// The points of a flat kernel, or the blocks of a block kernel.
     pub axes: Vec<Clause>,

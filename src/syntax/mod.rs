@@ -1,93 +1,110 @@
 //! Source text to a syntax tree.
 
+mod actions;
 pub mod ast;
-mod lexer;
+mod errors;
+pub mod lexer;
 
-use crate::diagnostic::{Diagnostic, FileId, Result, Span};
+pub use errors::LexError;
+
+use crate::diagnostic::{Diagnostic, FileId, OrBug, Result, Span, bug};
+use errors::{Expected, SyntaxError};
 use lalrpop_util::ParseError;
-use lexer::{Flaw, LexError, Token};
+use lexer::{BadToken, Token};
 
 lalrpop_util::lalrpop_mod!(#[allow(clippy::all)] #[rustfmt::skip] grammar, "/gk.rs");
 
 pub const MAX_SOURCE_BYTES: usize = 16 << 20;
 
-type Failure<'s> = ParseError<usize, Token<'s>, LexError>;
+type Failure<'s> = ParseError<usize, Token<'s>, BadToken>;
 
-fn run(file: FileId, text: &str) -> Result<Vec<ast::Stmt>, Failure<'_>> {
-    grammar::FileParser::new().parse(file, lexer::tokens(text))
+fn run_parser(file: FileId, text: &str) -> Result<Vec<ast::Stmt>, Failure<'_>> {
+    grammar::FileParser::new().parse(file, &mut Vec::new(), lexer::parser_input(text))
+}
+
+/// The items and statements that have `#[allow]`, in a text that parses.
+pub fn allowed(file: FileId, text: &str) -> Vec<Span> {
+    let mut spans = Vec::new();
+    let parsed = grammar::FileParser::new().parse(file, &mut spans, lexer::parser_input(text));
+    parsed.map(|_| spans).ok().or_bug("a checked text does not parse")
 }
 
 pub fn parse(file: FileId, text: &str) -> Result<Vec<ast::Stmt>> {
     if text.len() > MAX_SOURCE_BYTES {
-        let message = format!("this source is {} bytes long, and the limit is {MAX_SOURCE_BYTES}", text.len());
-        return Err(Diagnostic::refusal(Span::new(file, 0, 0), message));
+        return Err(SyntaxError::TooLong { bytes: text.len() }.at(Span::new(file, 0, 0)));
     }
-    run(file, text).map_err(|failure| explain(file, text, failure))
+    run_parser(file, text).map_err(|failure| diagnose(file, text, failure))
 }
 
-/// Whether `text` is cut short: nothing in it is wrong yet, and it needs more.
-pub fn is_incomplete(text: &str) -> bool {
+/// Whether `source` is cut short: nothing in it is wrong yet, and it needs more lines.
+pub fn is_incomplete(source: &str) -> bool {
     matches!(
-        run(FileId::default(), text),
-        Err(ParseError::UnrecognizedEof { .. } | ParseError::User { error: (Flaw::Unclosed(_), _) })
+        run_parser(FileId::default(), source),
+        Err(ParseError::UnrecognizedEof { .. }
+            | ParseError::User { error: (LexError::UnclosedComment | LexError::UnclosedString, _) })
     )
 }
 
-/// What could have come next, in a few words.
-fn expectation(expected: &[String]) -> String {
-    let has = |token: &str| expected.iter().any(|name| name.trim_matches('"') == token);
+/// Sums up the grammar's terminals that could have come next.
+fn summarise(terminals: &[String]) -> Expected {
+    let has = |token: &str| terminals.iter().any(|name| name.trim_matches('"') == token);
     if has("let") {
-        return "a statement".into();
+        return Expected::Statement;
     } else if has("true") {
-        return "an expression".into();
+        return if has("!") { Expected::Expression } else { Expected::Pattern };
     } else if has("name") {
-        return if has("[") { "a type" } else { "a name" }.into();
+        return if has("[") { Expected::Type } else { Expected::Name };
     }
-    let telling = [";", ",", ")", "]", "}", "{", "=", ":", "in", "for", "blocks", "threads", "..", "(", "[", "if"];
-    let after_operand = has("+");
-    let mut shown: Vec<String> = (telling.into_iter())
-        .filter(|token| has(token) && !(after_operand && ["=", "(", "[", "if"].contains(token)))
-        .map(|token| format!("`{token}`"))
-        .collect();
-    shown.extend(has(">").then(|| if after_operand { "an operator" } else { "`>`" }.into()));
-    shown.extend(has("string").then(|| "a string".into()));
-    match shown.split_last() {
-        None => "something else".into(),
-        Some((only, [])) => only.clone(),
-        Some((last, others)) => format!("{} or {last}", others.join(", ")),
-    }
+    let worth_naming =
+        [";", ",", ")", "]", "}", "{", "=", "=>", ":", "in", "for", "blocks", "threads", "..", "(", "[", "if", ">"];
+    let operator = has("+");
+    // After an operand, these only continue the expression, which "an operator" covers.
+    let is_covered = |token: &str| operator && ["=", "(", "[", "if", ">"].contains(&token);
+    let tokens = worth_naming.into_iter().filter(|token| has(token) && !is_covered(token)).collect();
+    Expected::OneOf { tokens, operator, string: has("string") }
 }
 
-fn explain(file: FileId, text: &str, failure: Failure<'_>) -> Diagnostic {
-    let refuse = |start: usize, end: usize, message: String| Diagnostic::refusal(Span::new(file, start, end), message);
+/// What to write, if the token that was `found` is how Rust would go on from `before`.
+fn in_place_of_rust(before: &str, found: &str) -> Option<&'static str> {
+    let line = before.rsplit('\n').next()?.trim();
+    Some(match found {
+        "(" if line.ends_with("#[derive") => {
+            "nothing needs deriving: values can be copied, compared and printed as they are"
+        }
+        "!" if line.ends_with("vec") => "a list is made by `Vec::new()`, or by `to_vec(array([1, 2]))`",
+        "for" if line.starts_with("impl") => {
+            "there are no traits: `+` calls a function `add`, and `*` one called `mul`"
+        }
+        "else" if line.starts_with("let ") && !line.contains("if ") => "there is no `let … else`: use `match`",
+        _ => return None,
+    })
+}
+
+fn diagnose(file: FileId, text: &str, failure: Failure<'_>) -> Diagnostic {
     match failure {
-        ParseError::User { error: (flaw, at) } => refuse(
-            at.start,
-            at.end,
-            match flaw {
-                Flaw::StrayCharacter => format!("unexpected character {:?}", text.get(at.clone()).unwrap_or("")),
-                Flaw::Unclosed(what) => format!("this {what} is never closed"),
-                Flaw::Invalid(message) => message,
-            },
-        ),
+        ParseError::User { error: (error, range) } => error.at(Span::new(file, range.start, range.end)),
         ParseError::UnrecognizedEof { location, expected } => {
-            refuse(location, location, format!("expected {}, found the end of the text", expectation(&expected)))
+            SyntaxError::UnexpectedEnd { expected: summarise(&expected) }.at(Span::new(file, location, location))
         }
         ParseError::UnrecognizedToken { token: (start, token, end), expected } => {
-            let (found, wanted) = (&text[start..end], expectation(&expected));
-            let error = refuse(start, end, format!("expected {wanted}, found `{found}`"));
-            let previous = text[..start].trim_end().len();
-            let is_keyword = found.chars().all(|c| c.is_ascii_lowercase()) && !matches!(token, Token::Name(_));
-            if wanted.contains("`;`") && text[previous..start].contains('\n') {
-                error.help("is a `;` missing at the end of the statement before?")
-            } else if token == Token::Reserved || is_keyword && wanted == "a name" {
-                error.help(format!("`{found}` is a reserved word"))
-            } else {
-                error
-            }
+            let (found, expected) = (&text[start..end], summarise(&expected));
+            let starts_line = text[text[..start].trim_end().len()..start].contains('\n');
+            let advice = match &expected {
+                Expected::OneOf { tokens, .. } if starts_line && tokens.contains(&";") => {
+                    Some(SyntaxError::MissingSemicolon)
+                }
+                _ if token == Token::Reserved
+                    || matches!(expected, Expected::Name | Expected::Pattern) && lexer::KEYWORDS.contains(&found) =>
+                {
+                    Some(SyntaxError::ReservedWord { word: found.into() })
+                }
+                _ => in_place_of_rust(&text[..start], found).map(|instead| SyntaxError::OnlyInRust { instead }),
+            };
+            let error = SyntaxError::UnexpectedToken { expected, found: found.into() }.at(Span::new(file, start, end));
+            error.with_all(advice)
         }
-        ParseError::ExtraToken { token: (at, ..) } | ParseError::InvalidToken { location: at } => {
-            refuse(at, at, "unexpected text".into())
+        ParseError::ExtraToken { .. } | ParseError::InvalidToken { .. } => {
+            bug!("the parser gave an error that this grammar and lexer cannot give")
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What each scalar operation means, for the folder, the interpreter and the `debug` device.
 //!
-//! Every operation is total. An integer division by zero gives 0 here; callers fault before they ask.
+//! Every operation is total on the types that it takes. An integer division by zero gives 0 here; callers fault before they ask.
 
 use super::Scalar;
 
@@ -64,6 +64,11 @@ impl Binary {
 }
 
 impl Compare {
+    /// Whether it holds of two things that are in this order.
+    pub fn holds_for(self, order: std::cmp::Ordering) -> bool {
+        compare(self, Scalar::I64, order as i64 as u64, 0)
+    }
+
     pub fn symbol(self) -> &'static str {
         ["==", "!=", "<", "<=", ">", ">="][self as usize]
     }
@@ -72,6 +77,12 @@ impl Compare {
     pub fn negated(self) -> Compare {
         use Compare::*;
         [Ne, Eq, Ge, Gt, Le, Lt][self as usize]
+    }
+
+    /// The comparison that means the same with its operands swapped.
+    pub fn swapped(self) -> Compare {
+        use Compare::*;
+        [Eq, Ne, Gt, Ge, Lt, Le][self as usize]
     }
 
     #[inline]
@@ -111,7 +122,7 @@ pub fn unary(op: Unary, ty: Scalar, a: u64) -> u64 {
             Unary::Ceil => ty.round_from(x.ceil()),
             Unary::Trunc => ty.round_from(x.trunc()),
             Unary::Round => ty.round_from(x.round_ties_even()),
-            _ => a,
+            Unary::Not | Unary::CountOnes | Unary::LeadingZeros | Unary::TrailingZeros => ty.unfit_for(op),
         };
     }
     let unsigned = ty.unsigned().wrap(a);
@@ -123,7 +134,8 @@ pub fn unary(op: Unary, ty: Scalar, a: u64) -> u64 {
         Unary::CountOnes => unsigned.count_ones().into(),
         Unary::LeadingZeros => (unsigned.leading_zeros() - (64 - ty.bits())).into(),
         Unary::TrailingZeros => unsigned.trailing_zeros().min(ty.bits()).into(),
-        _ => a,
+        Unary::Abs => a,
+        Unary::Sqrt | Unary::Floor | Unary::Ceil | Unary::Trunc | Unary::Round => ty.unfit_for(op),
     })
 }
 
@@ -165,10 +177,11 @@ fn float_binary(op: Binary, ty: Scalar, a: u64, b: u64) -> u64 {
         Binary::Mul => x * y,
         Binary::Div => x / y,
         Binary::Rem => x % y,
-        _ if x.is_nan() => y,
-        _ if y.is_nan() => x,
-        _ if x.total_cmp(&y).is_le() == (op == Binary::Min) => x,
-        _ => y,
+        Binary::Min | Binary::Max => {
+            let takes_first = !x.is_nan() && (y.is_nan() || x.total_cmp(&y).is_le() == (op == Binary::Min));
+            if takes_first { x } else { y }
+        }
+        Binary::And | Binary::Or | Binary::Xor | Binary::Shl | Binary::Shr | Binary::MulHi => ty.unfit_for(op),
     })
 }
 
@@ -185,10 +198,12 @@ pub fn compare(op: Compare, ty: Scalar, a: u64, b: u64) -> bool {
 
 /// `a * b + c`, rounded once, for `f32` and `f64`.
 pub fn fma(ty: Scalar, a: u64, b: u64, c: u64) -> u64 {
-    if ty == Scalar::F32 {
-        let [a, b, c] = [a, b, c].map(|bits| f32::from_bits(bits as u32));
-        a.mul_add(b, c).to_bits().into()
-    } else {
-        f64::from_bits(a).mul_add(f64::from_bits(b), f64::from_bits(c)).to_bits()
+    match ty {
+        Scalar::F32 => {
+            let [a, b, c] = [a, b, c].map(|bits| f32::from_bits(bits as u32));
+            a.mul_add(b, c).to_bits().into()
+        }
+        Scalar::F64 => f64::from_bits(a).mul_add(f64::from_bits(b), f64::from_bits(c)).to_bits(),
+        _ => ty.unfit_for("fma"),
     }
 }

@@ -1,6 +1,7 @@
 //! Conversions between scalars, and from digits. Each rounds once.
 
 use super::Scalar;
+use crate::diagnostic::OrBug;
 use half::{bf16, f16};
 use std::cmp::Ordering;
 
@@ -18,8 +19,8 @@ pub fn cast(from: Scalar, to: Scalar, bits: u64) -> u64 {
     }
 }
 
-/// Of the two `f32`s around an inexact value, the odd one, which a later rounding treats like the value.
-/// `exact` is how the value compares with `nearest`.
+/// Rounds to odd: an inexact value becomes whichever of the two `f32`s around it has an odd last bit. Rounding that to
+/// a half float gives the same as rounding the value once. `exact` is how the value compares with `nearest`.
 fn to_odd(nearest: f32, exact: Option<Ordering>) -> f32 {
     let bits = nearest.to_bits();
     match exact {
@@ -34,7 +35,8 @@ impl Scalar {
     fn half_from(self, value: f32) -> u64 {
         match self {
             Scalar::F16 => f16::from_f32(value).to_bits().into(),
-            _ => bf16::from_f32(value).to_bits().into(),
+            Scalar::BF16 => bf16::from_f32(value).to_bits().into(),
+            _ => self.unfit_for("rounding"),
         }
     }
 
@@ -84,7 +86,8 @@ fn magnitude(text: &str) -> (i64, String) {
     let all = format!("{whole}{fraction}");
     let significant = all.trim_start_matches('0');
     let point = significant.len() as i64 - fraction.len() as i64;
-    (point.saturating_add(exponent.parse().unwrap_or(0)), significant.trim_end_matches('0').to_owned())
+    let exponent = exponent.parse().ok().or_bug("a finite float that is not zero has a huge exponent");
+    (point.saturating_add(exponent), significant.trim_end_matches('0').to_owned())
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Descriptors of types. This is the only code that computes a layout, which is always C's.
 
-use super::Scalar;
+use super::{BadTag, Scalar};
+use crate::diagnostic::OrBug;
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
@@ -17,7 +18,7 @@ pub enum Type {
     Scalar(Scalar),
     /// Make it with [`Type::fixed`].
     Fixed(Arc<Type>, usize),
-    /// A tuple or a struct.
+    /// A tuple, a struct or an enum.
     Record(Arc<Record>),
     Array(Arc<Type>, usize),
     View {
@@ -32,6 +33,8 @@ pub enum Type {
     /// The parameters, then the result.
     Function(Arc<[Type]>),
     Str,
+    /// `Vec<T>`
+    List(Arc<Type>),
     Device,
     Stream,
     Team,
@@ -55,9 +58,45 @@ pub struct Record {
     pub name: Option<StructName>,
     pub generics: Vec<Type>,
     pub fields: Vec<Field>,
+    /// Only an enum has any. Its fields are then a `u8` tag and those of each variant, with names such as `Glass.index`.
+    pub variants: Arc<[Variant]>,
     size: usize,
     align: usize,
     plain: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Variant {
+    pub name: Arc<str>,
+    /// The number of its first field among those of the enum.
+    pub first: usize,
+    /// The names of its fields, or their numbers.
+    pub fields: Vec<Arc<str>>,
+}
+
+impl Variant {
+    pub const MAX_COUNT: usize = 256;
+
+    /// Whether it is written `Name { field: … }`.
+    pub fn has_names(&self) -> bool {
+        self.fields.first().is_some_and(|field| &**field != "0")
+    }
+
+    /// The numbers of its fields among those of the enum.
+    pub fn numbers(&self) -> std::ops::Range<usize> {
+        self.first..self.first + self.fields.len()
+    }
+
+    /// Variants with these names and fields, and the names of all the fields of their enum.
+    pub fn laid_out(all: impl IntoIterator<Item = (Arc<str>, Vec<Arc<str>>)>) -> (Arc<[Variant]>, Vec<Arc<str>>) {
+        let mut names: Vec<Arc<str>> = vec!["tag".into()];
+        let variant = |(name, fields): (Arc<str>, Vec<Arc<str>>)| {
+            let first = names.len();
+            names.extend(fields.iter().map(|field| format!("{name}.{field}").into()));
+            Variant { name, first, fields }
+        };
+        (all.into_iter().map(variant).collect(), names)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -68,12 +107,36 @@ pub struct Field {
     pub offset: usize,
 }
 
+/// Matches the types that have no layout of their own, so that a new type must be sorted into one group or the other.
+macro_rules! not_data {
+    () => {
+        Type::Array(..)
+            | Type::View { .. }
+            | Type::Ref { .. }
+            | Type::Function(_)
+            | Type::Str
+            | Type::List(_)
+            | Type::Device
+            | Type::Stream
+            | Type::Team
+            | Type::Region(_)
+            | Type::SharedSize(_)
+            | Type::Number(_)
+    };
+}
+
 impl Type {
     pub const I64: Type = Type::Scalar(Scalar::I64);
 
+    /// The names of the types that no item declares.
+    pub fn built_in_names() -> impl Iterator<Item = &'static str> {
+        Scalar::ALL.into_iter().map(Scalar::name).chain(["str", "Array", "Vec", "Device", "Stream", "Team", "Region"])
+    }
+
     pub fn unit() -> Type {
         static UNIT: LazyLock<Arc<Record>> = LazyLock::new(|| {
-            Arc::new(Record { name: None, generics: vec![], fields: vec![], size: 0, align: 1, plain: true })
+            let (name, generics, fields, variants) = Default::default();
+            Arc::new(Record { name, generics, fields, variants, size: 0, align: 1, plain: true })
         });
         Type::Record(UNIT.clone())
     }
@@ -89,7 +152,7 @@ impl Type {
         if fields.is_empty() {
             return Ok(Type::unit());
         }
-        let numbered = fields.into_iter().enumerate().map(|(at, ty)| (at.to_string().into(), ty));
+        let numbered = fields.into_iter().enumerate().map(|(index, ty)| (index.to_string().into(), ty));
         Type::record(None, vec![], numbered.collect())
     }
 
@@ -98,7 +161,16 @@ impl Type {
         generics: Vec<Type>,
         fields: Vec<(Arc<str>, Type)>,
     ) -> Result<Type, TooLarge> {
-        let mut record = Record { name, generics, fields: vec![], size: 0, align: 1, plain: true };
+        Type::with_variants(name, generics, fields, Arc::default())
+    }
+
+    pub fn with_variants(
+        name: Option<StructName>,
+        generics: Vec<Type>,
+        fields: Vec<(Arc<str>, Type)>,
+        variants: Arc<[Variant]>,
+    ) -> Result<Type, TooLarge> {
+        let mut record = Record { name, generics, fields: vec![], variants, size: 0, align: 1, plain: true };
         for (name, ty) in fields {
             let offset = record.size.next_multiple_of(ty.align());
             record.size = offset + ty.size();
@@ -110,6 +182,19 @@ impl Type {
         if record.size > MAX_VALUE_BYTES { Err(TooLarge) } else { Ok(Type::Record(Arc::new(record))) }
     }
 
+    /// The library's `Option<T>`.
+    pub fn option(of: Type) -> Result<Type, TooLarge> {
+        let (variants, names) = Variant::laid_out([("None".into(), vec![]), ("Some".into(), vec!["0".into()])]);
+        let fields = names.into_iter().zip([Type::Scalar(Scalar::U8), of.clone()]).collect();
+        Type::with_variants(Some(StructName { name: "Option".into(), origin: 0 }), vec![of], fields, variants)
+    }
+
+    /// The `T` of the library's `Option<T>`.
+    pub fn optional(&self) -> Option<&Type> {
+        let Type::Record(record) = self else { return None };
+        record.generics.first().filter(|of| Type::option(Type::clone(of)).is_ok_and(|option| option == *self))
+    }
+
     /// The size of a plain value; handles count as nothing.
     #[inline]
     pub fn size(&self) -> usize {
@@ -117,7 +202,7 @@ impl Type {
             Type::Scalar(scalar) => scalar.size(),
             Type::Fixed(element, len) => element.size() * len,
             Type::Record(record) => record.size,
-            _ => 0,
+            not_data!() => 0,
         }
     }
 
@@ -126,7 +211,7 @@ impl Type {
             Type::Scalar(scalar) => scalar.size(),
             Type::Fixed(element, _) => element.align(),
             Type::Record(record) => record.align,
-            _ => 1,
+            not_data!() => 1,
         }
     }
 
@@ -136,12 +221,41 @@ impl Type {
             Type::Scalar(_) => true,
             Type::Fixed(element, _) => element.is_plain(),
             Type::Record(record) => record.plain,
-            _ => false,
+            not_data!() => false,
         }
+    }
+
+    /// Whether it is a `&mut`.
+    #[inline]
+    pub fn is_writable(&self) -> bool {
+        matches!(self, Type::View { writable: true, .. } | Type::Ref { writable: true, .. })
+    }
+
+    /// The type of its two parts, if it is the library's `Complex<T>`.
+    pub fn complex_part(&self) -> Option<Scalar> {
+        let Type::Record(record) = self else { return None };
+        record.name.as_ref().filter(|name| name.origin == 0 && &*name.name == "Complex")?;
+        record.generics.first()?.scalar()
     }
 
     pub fn is_unit(&self) -> bool {
         matches!(self, Type::Record(record) if record.name.is_none() && record.fields.is_empty())
+    }
+
+    pub fn is_tuple(&self) -> bool {
+        matches!(self, Type::Record(record) if record.name.is_none())
+    }
+
+    /// The type that a value of this type has once it is stored: a view is an array, and a borrow its target.
+    pub fn stored(&self) -> Type {
+        match self {
+            Type::View { element, rank, .. } => Type::Array(element.clone(), *rank),
+            Type::Ref { target, .. } => Type::clone(target),
+            // A tuple that its targets would make too large stays one of borrows.
+            _ if self.is_tuple() => Type::tuple(self.fields().iter().map(|field| field.ty.stored()).collect())
+                .unwrap_or_else(|_| self.clone()),
+            _ => self.clone(),
+        }
     }
 
     #[inline]
@@ -154,10 +268,30 @@ impl Type {
         if let Type::Record(record) = self { &record.fields } else { &[] }
     }
 
-    /// The element of a fixed array, array, view or region, or the target of a borrow; otherwise the type itself.
+    /// The variants of an enum; none for any other type.
+    pub fn variants(&self) -> &[Variant] {
+        if let Type::Record(record) = self { &record.variants } else { &[] }
+    }
+
+    /// The variant that a value of this enum is.
+    pub fn variant(&self, tag: u64) -> Result<&Variant, BadTag> {
+        let count = self.variants().len();
+        self.variants().get(tag as usize).ok_or_else(|| BadTag::Unknown { ty: self.to_string(), tag, count })
+    }
+
+    /// Whether it, or anything that is stored in it, is a type that `test` accepts.
+    pub fn holds(&self, test: &impl Fn(&Type) -> bool) -> bool {
+        match self {
+            _ if test(self) => true,
+            Type::Fixed(element, _) | Type::List(element) => element.holds(test),
+            _ => self.fields().iter().any(|field| field.ty.holds(test)),
+        }
+    }
+
+    /// The element of a fixed array, array, view, list or region, or the target of a borrow; otherwise the type itself.
     pub fn element(&self) -> &Type {
         match self {
-            Type::Fixed(inner, _) | Type::Array(inner, _) | Type::Region(inner) => inner,
+            Type::Fixed(inner, _) | Type::Array(inner, _) | Type::List(inner) | Type::Region(inner) => inner,
             Type::View { element: inner, .. } | Type::Ref { target: inner, .. } => inner,
             _ => self,
         }
@@ -173,17 +307,22 @@ impl Type {
         if let Type::Fixed(element, _) = self { element.innermost() } else { self }
     }
 
-    /// The type and byte offset of the field or fixed-array element number `at`.
-    pub fn part(&self, at: usize) -> Option<(&Type, usize)> {
+    /// How many levels of fixed array it has.
+    pub fn fixed_depth(&self) -> usize {
+        if let Type::Fixed(element, _) = self { 1 + element.fixed_depth() } else { 0 }
+    }
+
+    /// The type and byte offset of the field or fixed-array element number `index`.
+    pub fn part(&self, index: usize) -> Option<(&Type, usize)> {
         match self {
-            Type::Fixed(element, len) => (at < *len).then(|| (&**element, at * element.size())),
-            _ => self.fields().get(at).map(|field| (&field.ty, field.offset)),
+            Type::Fixed(element, len) => (index < *len).then(|| (&**element, index * element.size())),
+            _ => self.fields().get(index).map(|field| (&field.ty, field.offset)),
         }
     }
 
     /// Each field or fixed-array element, with its byte offset.
     pub fn parts(&self) -> impl Iterator<Item = (&Type, usize)> {
-        (0..).map_while(|at| self.part(at))
+        (0..).map_while(|index| self.part(index))
     }
 
     /// Visits each scalar of a plain value in order, with its byte offset counted from `base`.
@@ -218,7 +357,7 @@ impl Type {
                 record.fields.iter().all(|field| field.ty.is_dense())
                     && record.fields.iter().map(|field| field.ty.size()).sum::<usize>() == record.size
             }
-            _ => false,
+            not_data!() => false,
         }
     }
 }
@@ -246,11 +385,12 @@ impl fmt::Display for Type {
                 write!(out, "{}[{element}; {}]", borrow(*writable), vec!["_"; *rank].join(", "))
             }
             Type::Ref { target, writable } => write!(out, "{}{target}", borrow(*writable)),
-            Type::Function(types) => match types.split_last() {
-                Some((result, params)) if !result.is_unit() => write!(out, "fn({}) -> {result}", list(params)),
-                _ => write!(out, "fn({})", list(types.iter().take(types.len().saturating_sub(1)))),
+            Type::Function(types) => match types.split_last().or_bug("a function type has no result") {
+                (result, params) if result.is_unit() => write!(out, "fn({})", list(params)),
+                (result, params) => write!(out, "fn({}) -> {result}", list(params)),
             },
             Type::Str => out.write_str("str"),
+            Type::List(element) => write!(out, "Vec<{element}>"),
             Type::Device => out.write_str("Device"),
             Type::Stream => out.write_str("Stream"),
             Type::Team => out.write_str("Team"),

@@ -1,5 +1,6 @@
 //! Format strings, in Rust's syntax.
 
+use super::errors::FormatStringError;
 use std::iter::repeat_n;
 
 /// The greatest width or precision, as in Rust.
@@ -45,24 +46,22 @@ pub struct Spec {
     pub style: Style,
 }
 
+/// A `{…}`. Its arguments are given by their numbers.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Hole<A> {
-    pub value: A,
+pub struct Hole {
+    pub value: usize,
     pub spec: Spec,
     /// The arguments that give the width and the precision, as in `{:w$.p$}`.
-    pub width: Option<A>,
-    pub precision: Option<A>,
+    pub width: Option<usize>,
+    pub precision: Option<usize>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Piece<A> {
-    Text(String),
-    Hole(Hole<A>),
-}
-
-/// A format string whose arguments are numbered.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Template(pub Vec<Piece<usize>>);
+pub struct Template {
+    /// Each with the text before it.
+    pub holes: Vec<(String, Hole)>,
+    text_after: String,
+}
 
 impl Template {
     /// Fills the holes. `count` reads an integer argument, and `show` appends one.
@@ -71,19 +70,15 @@ impl Template {
         count: impl Fn(usize) -> i128,
         mut show: impl FnMut(usize, &Spec, &mut String) -> Result<(), E>,
     ) -> Result<String, E> {
-        let bounded = |at: usize| count(at).clamp(0, MAX_COUNT as i128) as usize;
+        let bounded = |index: usize| count(index).clamp(0, MAX_COUNT as i128) as usize;
         let mut out = String::new();
-        for piece in &self.0 {
-            match piece {
-                Piece::Text(text) => out.push_str(text),
-                Piece::Hole(hole) => {
-                    let width = hole.width.map_or(hole.spec.width, bounded);
-                    let precision = hole.precision.map(bounded).or(hole.spec.precision);
-                    show(hole.value, &Spec { width, precision, ..hole.spec }, &mut out)?;
-                }
-            }
+        for (text, hole) in &self.holes {
+            out.push_str(text);
+            let width = hole.width.map_or(hole.spec.width, bounded);
+            let precision = hole.precision.map(bounded).or(hole.spec.precision);
+            show(hole.value, &Spec { width, precision, ..hole.spec }, &mut out)?;
         }
-        Ok(out)
+        Ok(out + &self.text_after)
     }
 }
 
@@ -107,31 +102,30 @@ impl Spec {
     }
 }
 
-pub fn parse(text: &str) -> Result<Vec<Piece<Argument>>, String> {
-    let mut pieces = Vec::new();
+/// `number` gives the number of each argument that a hole mentions.
+pub fn parse(text: &str, mut number: impl FnMut(Argument) -> usize) -> Result<Template, FormatStringError> {
+    let mut holes = Vec::new();
     let mut literal = String::new();
     let mut next_position = 0;
     let mut rest = text;
-    while let Some(at) = rest.find(['{', '}']) {
-        literal.push_str(&rest[..at]);
-        let (brace, after) = rest[at..].split_at(1);
+    while let Some(offset) = rest.find(['{', '}']) {
+        literal.push_str(&rest[..offset]);
+        let (brace, after) = rest[offset..].split_at(1);
         if let Some(after) = after.strip_prefix(brace) {
             literal.push_str(brace);
             rest = after;
             continue;
         }
         if brace == "}" {
-            return Err("this format string has a `}` with no `{`; write `}}` for the character".into());
+            return Err(FormatStringError::Unopened);
         }
-        let (inside, after) =
-            after.split_once('}').ok_or("this format string has a `{` with no `}`; write `{{` for the character")?;
-        let hole =
-            parse_hole(inside, &mut next_position).ok_or_else(|| format!("`{{{inside}}}` is not a valid format"))?;
-        pieces.extend([Piece::Text(std::mem::take(&mut literal)), Piece::Hole(hole)]);
+        let (inside, after) = after.split_once('}').ok_or(FormatStringError::Unclosed)?;
+        let hole = parse_hole(inside, &mut next_position, &mut number)
+            .ok_or_else(|| FormatStringError::BadPlaceholder { inside: inside.into() })?;
+        holes.push((std::mem::take(&mut literal), hole));
         rest = after;
     }
-    pieces.push(Piece::Text(literal + rest));
-    Ok(pieces)
+    Ok(Template { holes, text_after: literal + rest })
 }
 
 fn parse_argument(word: &str) -> Option<Argument> {
@@ -162,10 +156,10 @@ fn take_count(rest: &mut &str) -> Option<(Option<usize>, Option<Argument>)> {
     digits.parse().ok().filter(|&count| count <= MAX_COUNT).map(|count| (Some(count), None))
 }
 
-fn parse_hole(inside: &str, next_position: &mut usize) -> Option<Hole<Argument>> {
+fn parse_hole(inside: &str, position: &mut usize, mut number: impl FnMut(Argument) -> usize) -> Option<Hole> {
     let mut next = || {
-        *next_position += 1;
-        Argument::Position(*next_position - 1)
+        *position += 1;
+        Argument::Position(*position - 1)
     };
     let (name, mut rest) = inside.split_once(':').unwrap_or((inside, ""));
     let alignment = |c: Option<char>| match c? {
@@ -206,5 +200,5 @@ fn parse_hole(inside: &str, next_position: &mut usize) -> Option<Hole<Argument>>
         _ => return None,
     };
     let value = if name.trim().is_empty() { next() } else { parse_argument(name.trim())? };
-    Some(Hole { value, spec, width, precision })
+    Some(Hole { value: number(value), spec, width: width.map(&mut number), precision: precision.map(number) })
 }

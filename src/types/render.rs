@@ -2,6 +2,7 @@
 
 use super::format::{Align, Spec, Style};
 use super::{Scalar, Type};
+use crate::diagnostic::{OrBug, Result, bug};
 use std::fmt::{Debug, Display, LowerExp};
 
 fn number<T: Debug + Display + LowerExp>(value: T, spec: &Spec, is_float: bool) -> String {
@@ -51,58 +52,75 @@ impl Type {
         mut entry: impl FnMut(usize, &mut String) -> Result<(), E>,
     ) -> Result<(), E> {
         out.push('[');
-        let mut at = 0;
-        while at < len {
-            out.push_str(if at > 0 { ", " } else { "" });
-            if shortened && at == 3 && len > 6 {
+        let mut index = 0;
+        while index < len {
+            out.push_str(if index > 0 { ", " } else { "" });
+            if shortened && index == 3 && len > 6 {
                 out.push_str("..., ");
-                at = len - 3;
+                index = len - 3;
             }
-            entry(at, out)?;
-            at += 1;
+            entry(index, out)?;
+            index += 1;
         }
         out.push(']');
         Ok(())
     }
 
-    /// Appends a fixed array, tuple or struct, whose parts `part` appends by number.
-    pub(crate) fn render_parts<E>(
+    /// Appends a fixed array, tuple, struct or enum, whose parts `part` appends by number. `tag` gives an enum's.
+    pub(crate) fn render_parts(
         &self,
+        tag: impl FnOnce() -> u64,
         out: &mut String,
-        mut part: impl FnMut(usize, &mut String) -> Result<(), E>,
-    ) -> Result<(), E> {
+        mut part: impl FnMut(usize, &mut String) -> Result<()>,
+    ) -> Result<()> {
         let record = match self {
             Type::Fixed(_, len) => return Type::render_list(*len, *len > Type::LONGEST_PRINTED, out, part),
             Type::Record(record) => record,
-            _ => return Ok(()),
+            _ => bug!("`{self}` is printed as if it had parts"),
         };
-        let (open, close) = match (&record.name, record.fields.len()) {
-            (Some(name), 0) => (name.name.to_string(), ""),
-            (Some(name), _) => (format!("{} {{ ", name.name), " }"),
+        if self.complex_part().is_some() {
+            let mut imaginary = String::new();
+            part(0, out).and_then(|()| part(1, &mut imaginary))?;
+            let imaginary = imaginary.trim();
+            out.extend([if imaginary.starts_with(['-', '+']) { "" } else { "+" }, imaginary, "i"]);
+            return Ok(());
+        }
+        let variant = (!record.variants.is_empty()).then(|| self.variant(tag())).transpose()?;
+        let (name, numbers, has_names) = match variant {
+            Some(variant) => (Some(&variant.name), variant.numbers(), variant.has_names()),
+            None => (record.name.as_ref().map(|name| &name.name), 0..record.fields.len(), record.name.is_some()),
+        };
+        let (open, close) = match (name, numbers.len()) {
+            (Some(name), 0) => (name.to_string(), ""),
+            (Some(name), _) if has_names => (format!("{name} {{ "), " }"),
+            (Some(name), _) => (format!("{name}("), ")"),
             (None, count) => ("(".into(), if count == 1 { ",)" } else { ")" }),
         };
         out.push_str(&open);
-        for (at, field) in record.fields.iter().enumerate() {
-            out.push_str(if at > 0 { ", " } else { "" });
-            if record.name.is_some() {
-                out.extend([&field.name, ": "]);
+        for (position, number) in numbers.enumerate() {
+            out.push_str(if position > 0 { ", " } else { "" });
+            if has_names {
+                out.extend([variant.map_or(&record.fields[number].name, |variant| &variant.fields[position]), ": "]);
             }
-            part(at, out)?;
+            part(number, out)?;
         }
         out.push_str(close);
         Ok(())
     }
 }
 
-/// Appends the plain value at the start of `bytes`.
-pub fn render_plain(ty: &Type, bytes: &[u8], spec: &Spec, out: &mut String) {
+/// Appends the plain value at the start of `bytes`. It is a fault if an enum in it has a tag that is out of range.
+pub fn render_plain(ty: &Type, bytes: &[u8], spec: &Spec, out: &mut String) -> Result<()> {
     if let Type::Scalar(scalar) = ty {
-        return render_scalar(*scalar, scalar.read(bytes), spec, out);
+        render_scalar(*scalar, scalar.read(bytes), spec, out);
+        return Ok(());
     }
-    let Ok(()) = ty.render_parts::<std::convert::Infallible>(out, |at, out| {
-        if let Some((part, offset)) = ty.part(at) {
-            render_plain(part, &bytes[offset..], spec, out);
-        }
-        Ok(())
-    });
+    ty.render_parts(
+        || bytes[0].into(),
+        out,
+        |index, out| {
+            let (part, offset) = ty.part(index).or_bug("a printed part is missing");
+            render_plain(part, &bytes[offset..], spec, out)
+        },
+    )
 }

@@ -3,6 +3,7 @@
 //! A scalar value travels as a `u64` in *canonical* form: a signed integer sign-extended, an unsigned
 //! one zero-extended, a float as its bit pattern, a `bool` as 0 or 1.
 
+use crate::diagnostic::{OrBug, bug};
 use half::{bf16, f16};
 use std::fmt;
 
@@ -75,11 +76,11 @@ impl Scalar {
 
     /// The unsigned integer of the same size.
     pub(crate) fn unsigned(self) -> Scalar {
-        match self.size() {
-            1 => U8,
-            2 => U16,
-            4 => U32,
-            _ => U64,
+        match self {
+            Bool | I8 | U8 => U8,
+            I16 | U16 | F16 | BF16 => U16,
+            I32 | U32 | F32 => U32,
+            I64 | U64 | F64 => U64,
         }
     }
 
@@ -120,33 +121,35 @@ impl Scalar {
             F16 => f16::from_bits(bits as u16).to_f64(),
             BF16 => bf16::from_bits(bits as u16).to_f64(),
             F32 => f64::from(f32::from_bits(bits as u32)),
-            _ => f64::from_bits(bits),
+            F64 => f64::from_bits(bits),
+            Bool | I8 | I16 | I32 | I64 | U8 | U16 | U32 | U64 => self.unfit_for("reading as a float"),
         }
     }
 
+    /// Stops with an internal error. It is a function of its own so that inlined arithmetic stays small.
+    #[cold]
+    #[track_caller]
+    pub(super) fn unfit_for(self, operation: impl fmt::Debug) -> ! {
+        bug!("{operation:?} is applied to `{self}`")
+    }
+
+    /// The names that [`Self::constant`] knows.
+    pub(crate) const CONSTANTS: [&str; 3] = ["MIN", "MAX", "EPSILON"];
+
     /// `T::MIN`, `T::MAX` or `T::EPSILON`.
     pub(crate) fn constant(self, name: &str) -> Option<u64> {
-        let (max, epsilon) = match self {
-            Bool => return None,
-            F16 => (f16::MAX.to_f64(), f16::EPSILON.to_f64()),
-            BF16 => (bf16::MAX.to_f64(), bf16::EPSILON.to_f64()),
-            F32 => (f32::MAX.into(), f32::EPSILON.into()),
-            F64 => (f64::MAX, f64::EPSILON),
-            _ => {
-                let (min, max) = self.int_range();
-                return match name {
-                    "MIN" => Some(min as u64),
-                    "MAX" => Some(max as u64),
-                    _ => None,
-                };
+        let float = |max: f64, epsilon: f64| [-max, max, epsilon].map(|value| Some(self.round_from(value)));
+        let values = match self {
+            Bool => [None; 3],
+            F16 => float(f16::MAX.into(), f16::EPSILON.into()),
+            BF16 => float(bf16::MAX.into(), bf16::EPSILON.into()),
+            F32 => float(f32::MAX.into(), f32::EPSILON.into()),
+            F64 => float(f64::MAX, f64::EPSILON),
+            I8 | I16 | I32 | I64 | U8 | U16 | U32 | U64 => {
+                [Some(self.int_range().0 as u64), Some(self.int_range().1 as u64), None]
             }
         };
-        match name {
-            "MIN" => Some(self.round_from(-max)),
-            "MAX" => Some(self.round_from(max)),
-            "EPSILON" => Some(self.round_from(epsilon)),
-            _ => None,
-        }
+        values[Self::CONSTANTS.iter().position(|known| *known == name)?]
     }
 
     /// Reads a little-endian value from the start of `bytes`, which must hold one.
@@ -155,8 +158,8 @@ impl Scalar {
         self.wrap(match self.size() {
             1 => bytes[0].into(),
             2 => u16::from_le_bytes([bytes[0], bytes[1]]).into(),
-            4 => bytes.first_chunk().map_or(0, |word| u32::from_le_bytes(*word)).into(),
-            _ => bytes.first_chunk().map_or(0, |word| u64::from_le_bytes(*word)),
+            4 => u32::from_le_bytes(*bytes.first_chunk().or_bug("a scalar is cut short")).into(),
+            _ => u64::from_le_bytes(*bytes.first_chunk().or_bug("a scalar is cut short")),
         })
     }
 

@@ -8,6 +8,18 @@ crate::cases!(a_warm_launch_allocates_nothing);
 
 thread_local! {
     static COUNT: Cell<usize> = const { Cell::new(0) };
+    static ALLOCATED: Cell<usize> = const { Cell::new(0) };
+    static FREED: Cell<usize> = const { Cell::new(0) };
+}
+
+/// All that this thread has ever allocated.
+pub fn allocated_bytes() -> usize {
+    ALLOCATED.get()
+}
+
+/// The same, less what this thread has freed.
+pub fn live_bytes() -> isize {
+    ALLOCATED.get() as isize - FREED.get() as isize
 }
 
 struct Counting;
@@ -16,11 +28,13 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         COUNT.set(COUNT.get() + 1);
+        ALLOCATED.set(ALLOCATED.get() + layout.size());
         // SAFETY: the caller's promises are the ones that this asks for.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        FREED.set(FREED.get() + layout.size());
         // SAFETY: as above.
         unsafe { System.dealloc(start, layout) }
     }

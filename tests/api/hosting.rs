@@ -9,6 +9,7 @@ crate::cases!(
     registered_structs,
     host_functions,
     host_functions_that_come_back,
+    names_that_the_library_has_added,
     callbacks_that_panic_or_come_back,
 );
 
@@ -18,7 +19,8 @@ fn variables(device: &str) -> Outcome {
     let mut shared = engine.array(&[1, 2])?;
     engine.set("shared_", &mut shared)?;
     engine.set("seen", &shared)?;
-    engine.set("copied", &vec![0.5, 1.5])?;
+    let numbers = vec![0.5, 1.5];
+    engine.set("copied", &numbers)?;
     engine.set("p", Particle { pos: [0.0; 3], mass: 2.0 })?;
     engine.set("pair", ("text", &[7u8][..]))?;
     engine.eval::<()>("fn heavy(p: Particle) -> f32 { p.mass } shared_[0] = 5; copied += 1.0; p.mass += 1.0;")?;
@@ -31,6 +33,16 @@ fn variables(device: &str) -> Outcome {
     fails(engine.get::<i64>("1 + 1"), "cannot name a variable");
     fails(engine.get::<i64>("missing"), "missing");
     fails(engine.set("let", 1), "cannot name a variable");
+    Ok(())
+}
+
+fn names_that_the_library_has_added(device: &str) -> Outcome {
+    let engine = engine(device);
+    engine.register_function("row_sum", |a: Vec<f32>| -a[0])?;
+    assert_eq!(engine.eval::<f32>("row_sum(array([2f32, 3.0]))")?, -2.0);
+    let module = engine.compile("fn matmul<B>(a: B, b: &[f32]) -> f32 { b[0] }")?;
+    assert_eq!(module.call::<f32>("matmul", (&[2f32][..], &[3f32][..]))?, 3.0);
+    assert_eq!(module.call::<f64>("matmul", (&[2f64][..], &[3f64][..]))?, 6.0);
     Ok(())
 }
 

@@ -5,6 +5,8 @@ mod arguments;
 mod descriptors;
 mod hosting;
 mod interop;
+mod lists;
+mod reloading;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;
@@ -66,11 +68,23 @@ fn trial(name: String, is_tried: bool, test: impl FnOnce() -> Outcome + Send + '
 
 fn main() {
     let mut trials = descriptors::trials();
-    let everywhere =
-        [arguments::CASES, hosting::CASES, streams::CASES, threads::CASES, interop::CASES, allocations::CASES];
+    let everywhere = [
+        arguments::CASES,
+        hosting::CASES,
+        streams::CASES,
+        threads::CASES,
+        interop::CASES,
+        lists::CASES,
+        allocations::CASES,
+        reloading::CASES,
+    ];
     for device in ["cpu", "debug", "cuda"] {
         let is_tried = device != "cuda" || support::tries_cuda();
-        let only_here = if device == "cuda" { interop::gpu::CASES } else { &[] };
+        let only_here = match device {
+            "cuda" => interop::gpu::CASES,
+            "cpu" => reloading::HOST_CASES,
+            _ => &[],
+        };
         for &(name, test) in everywhere.into_iter().flatten().chain(only_here) {
             trials.push(trial(format!("{device}::{name}"), is_tried, move || test(device)));
         }

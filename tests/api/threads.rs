@@ -1,15 +1,20 @@
 //! Several threads on one engine.
 
 use crate::{Outcome, SAXPY, engine, fails};
-use gk::ErrorKind;
-use std::sync::Barrier;
+use gk::{CancelHandle, ErrorKind};
+use std::sync::{Arc, Barrier};
 use std::thread::scope;
+use std::time::{Duration, Instant};
 
 crate::cases!(
     eight_threads_share_an_engine,
     a_fault_reaches_only_its_own_thread,
     threads_take_turns_at_an_array,
-    cancelling_is_not_undone_by_new_work
+    cancelling_is_not_undone_by_new_work,
+    a_handle_cancels_one_call_and_no_other,
+    a_deadline_stops_running_checking_and_waiting,
+    a_cancel_during_the_check_is_not_lost,
+    a_running_eval_does_not_block_compile
 );
 
 fn on_eight(work: impl Fn(usize) -> Outcome + Sync) -> Outcome {
@@ -74,11 +79,7 @@ fn threads_take_turns_at_an_array(device: &str) -> Outcome {
 }
 
 fn cancelling_is_not_undone_by_new_work(device: &str) -> Outcome {
-    let (engine, meeting) = (engine(device), std::sync::Arc::new(Barrier::new(2)));
-    let inside = meeting.clone();
-    engine.register_function("meet", move || {
-        inside.wait();
-    })?;
+    let (engine, meeting) = with_meeting(device, 2)?;
     let module = engine.compile("fn spin() { meet(); meet(); loop {} } fn one() -> i64 { 1 }")?;
     scope(|scope| {
         let spinning = scope.spawn(|| module.call::<()>("spin", ()));
@@ -90,4 +91,85 @@ fn cancelling_is_not_undone_by_new_work(device: &str) -> Outcome {
     });
     assert_eq!(engine.eval::<i64>("let mut n = 0; for i in 0..100000 { n += 1; } n")?, 100_000);
     Ok(())
+}
+
+/// An engine whose scripts can `meet()` the holder of the barrier.
+fn with_meeting(device: &str, parties: usize) -> Result<(gk::Engine, Arc<Barrier>), gk::Error> {
+    let (engine, meeting) = (engine(device), Arc::new(Barrier::new(parties)));
+    let inside = meeting.clone();
+    engine.register_function("meet", move || _ = inside.wait())?;
+    Ok((engine, meeting))
+}
+
+fn a_handle_cancels_one_call_and_no_other(device: &str) -> Outcome {
+    let ((engine, meeting), handle) = (with_meeting(device, 3)?, CancelHandle::new());
+    let module = engine.compile(
+        "fn spin() { meet(); meet(); loop {} }
+         fn count() -> i64 { meet(); meet(); let mut n = 0; for i in 0..100_000 { n += 1; } n }",
+    )?;
+    scope(|scope| {
+        let spinning = scope.spawn(|| engine.with_cancel(&handle, || module.call::<()>("spin", ())));
+        let counting = scope.spawn(|| module.call::<i64>("count", ()));
+        meeting.wait();
+        handle.cancel();
+        meeting.wait();
+        assert_eq!(spinning.join().unwrap().unwrap_err().kind(), ErrorKind::Cancelled);
+        assert_eq!(counting.join().unwrap()?, 100_000);
+        Ok(())
+    })?;
+    assert_eq!(engine.with_cancel(&handle, || engine.eval::<i64>("1")).unwrap_err().kind(), ErrorKind::Cancelled);
+    assert_eq!(engine.eval::<i64>("1")?, 1);
+    Ok(())
+}
+
+/// It takes minutes to check.
+fn slow_constants() -> String {
+    let constants = (0..2000).map(|number| format!("const C{number} = slow({number});"));
+    constants.collect::<String>() + "fn slow(n: i64) -> i64 { let mut t = n; for i in 0..10_000_000 { t += i; } t }"
+}
+
+fn a_deadline_stops_running_checking_and_waiting(device: &str) -> Outcome {
+    let (engine, meeting) = with_meeting(device, 2)?;
+    let kind_of = |work: &dyn Fn() -> Outcome| {
+        engine.with_deadline(Instant::now() + Duration::from_millis(30), work).unwrap_err().kind()
+    };
+    assert_eq!(kind_of(&|| engine.eval("loop {}")), ErrorKind::Cancelled);
+    assert_eq!(kind_of(&|| engine.compile(&slow_constants()).map(drop)), ErrorKind::Cancelled);
+    scope(|scope| {
+        let first = scope.spawn(|| engine.eval::<()>("meet(); meet();"));
+        meeting.wait();
+        assert_eq!(kind_of(&|| engine.eval("")), ErrorKind::Cancelled);
+        meeting.wait();
+        first.join().unwrap()
+    })?;
+    assert_eq!(engine.with_deadline(Instant::now() + Duration::from_secs(3600), || engine.eval::<i64>("6 * 7"))?, 42);
+    Ok(())
+}
+
+fn a_cancel_during_the_check_is_not_lost(device: &str) -> Outcome {
+    let (engine, source) = (engine(device), slow_constants());
+    scope(|scope| {
+        let checking = scope.spawn(|| engine.eval::<()>(&source));
+        // A cancel that comes before the call has begun is for no one, so they go on until one has met the check.
+        while !checking.is_finished() {
+            engine.cancel();
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        assert_eq!(checking.join().unwrap().unwrap_err().kind(), ErrorKind::Cancelled);
+    });
+    fails(engine.eval::<i64>("C0"), "cannot find");
+    Ok(())
+}
+
+fn a_running_eval_does_not_block_compile(device: &str) -> Outcome {
+    let (engine, meeting) = with_meeting(device, 2)?;
+    scope(|scope| {
+        let running = scope.spawn(|| engine.eval::<()>("fn undone() {} meet(); meet(); assert(false);"));
+        meeting.wait();
+        let module = engine.compile("fn seven() -> i64 { 7 }");
+        meeting.wait();
+        fails(running.join().unwrap(), "assert");
+        assert_eq!(module?.call::<i64>("seven", ())?, 7);
+        Ok(())
+    })
 }

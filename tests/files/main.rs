@@ -1,6 +1,9 @@
 //! Files as other programs write and read them: NumPy's arrays, and tables and scripts that have been saved again.
 
+mod described;
 mod resaved;
+#[cfg(target_os = "linux")]
+mod stopped;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -9,6 +12,9 @@ use std::process::Command;
 
 fn main() {
     let mut trials = resaved::trials();
+    trials.extend(described::trials());
+    #[cfg(target_os = "linux")]
+    trials.extend(stopped::trials());
     for test in ["arrays", "records", "archives", "tables"] {
         let run = move || {
             let folder = tempfile::tempdir()?;

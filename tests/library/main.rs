@@ -1,5 +1,6 @@
 //! The library, through the `gk` binary: its reference page, its examples, its accuracy and its primitives.
 
+mod additions;
 mod npy;
 mod primitives;
 mod reference;
@@ -34,6 +35,6 @@ fn math_functions_are_within_4_ulp() {
     let folder = in_repository("tests/math_accuracy");
     for device in devices() {
         let output = run(&folder.join("within_4_ulp.gk"), &folder, &device, &[]).unwrap_or_else(|why| panic!("{why}"));
-        assert_eq!(output, "22 functions are within 4 ulp in f32 and f64\n");
+        assert_eq!(output, "27 functions are within 4 ulp in f32 and f64\n");
     }
 }

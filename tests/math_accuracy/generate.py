@@ -41,6 +41,11 @@ FUNCTIONS: dict[str, tuple[Callable[..., mpmath.mpf], Callable[..., float]]] = {
     "erfc": (mpmath.erfc, math.erfc),
     "hypot": (mpmath.hypot, np.hypot),
     "rsqrt": (lambda x: 1 / mpmath.sqrt(x), lambda x: 1 / np.sqrt(x)),
+    "asinh": (mpmath.asinh, np.asinh),
+    "acosh": (mpmath.acosh, np.acosh),
+    "atanh": (mpmath.atanh, np.atanh),
+    "cbrt": (lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x)), np.cbrt),
+    "log_add_exp": (lambda x, y: max(x, y) + mpmath.log1p(mpmath.exp(-abs(x - y))), np.logaddexp),
 }
 
 
@@ -109,7 +114,7 @@ class Sampler:
                 values += self.uniform(under, normal, 20) + self.uniform(-45, 45, 30)
                 ends = self.around(*(x * unit for x in edges + joins))
                 return [x * unit for x in values] + ends
-            case "log" | "log2" | "log10" | "log1p" | "rsqrt":
+            case "log" | "log2" | "log10" | "log1p" | "rsqrt" | "cbrt":
                 values = self.uniform(0.5, 2, 100) + self.uniform(0, 100, 30)
                 values += self.spread(self.least, self.greatest, 50)
                 values += [1 + x for x in both_signs(self.spread(1e-16, 0.1, 20))]
@@ -120,9 +125,12 @@ class Sampler:
                 values += self.spread(2.0**42, self.greatest, 50)
                 values += self.around(*(k * math.pi / 4 for k in range(1, 9)))
                 return values + self.around(2.0**17, 2.0**40) + self.near_right_angles()
-            case "asin" | "acos":
+            case "asin" | "acos" | "atanh":
                 near_one = [1 - x for x in self.spread(1e-16, 0.1, 25)]
                 return self.uniform(-1, 1, 180) + both_signs(near_one)
+            case "asinh" | "acosh":
+                values = self.uniform(-2, 4, 120) + self.spread(4, 1e18, 40) + self.around(1e9)
+                return values + [1 + x for x in self.spread(1e-16, 0.1, 40)]
             case "atan":
                 return self.uniform(-2, 2, 150) + both_signs(self.spread(2, 1e18, 30))
             case "tanh" | "erf" | "erfc":
@@ -162,6 +170,13 @@ class Sampler:
             logs = self.uniform(math.log(self.least), math.log(self.greatest), len(bases))
             points += [(x, e / math.log(x)) for x, e in zip(bases, logs, strict=True)]
             return points + list(zip(self.uniform(-9, 0, 40), range(-20, 20), strict=True))
+        if name == "log_add_exp":
+            points += zip(self.uniform(-4, 4, 80), self.uniform(-4, 4, 80), strict=True)
+            points += zip(self.spread(1e-30, 1, 40), self.uniform(-90, 0, 40), strict=True)
+            # Probabilities whose sum is nearly 1, so that the terms cancel.
+            shares = self.uniform(0, 1, 60) + self.spread(1e-30, 0.1, 20)
+            misses = both_signs(self.spread(1e-14, 0.5, 40))
+            return points + [(math.log1p(-p), math.log(p) + miss) for p, miss in zip(shares, misses, strict=True)]
         sides = wide + self.uniform(-4, 4, 100) + self.spread(self.least, self.least_normal, 20)
         ratios = self.uniform(-2, 2, len(sides))
         points += [(x, x * ratio) for x, ratio in zip(sides, ratios, strict=True)]
@@ -187,7 +202,7 @@ def main() -> None:
     types: dict[str, Float] = {"f32": np.float32, "f64": np.float64}
     for (suffix, dtype), name in product(types.items(), FUNCTIONS):
         sampler = Sampler(dtype)
-        choose = sampler.pairs if name in ("pow", "atan2", "hypot") else sampler.singles
+        choose = sampler.pairs if name in ("pow", "atan2", "hypot", "log_add_exp") else sampler.singles
         points = [tuple(float(dtype(x)) for x in point) for point in choose(name)]
         rows = [(*point, *reference(name, point, dtype)) for point in points]
         np.save(folder / f"{name}_{suffix}.npy", np.array(rows, dtype="<f8"))

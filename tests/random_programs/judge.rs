@@ -1,4 +1,7 @@
-//! Runs a program on the host interpreter and on each device, and compares what they print.
+//! Runs a program on the host and on each device, and compares what they print and how they fault.
+//!
+//! Three runners take the kernel as host code. `host` only walks the tree, `host-compiled` compiles all that it can at
+//! once, and `host-warm` changes over in the middle of its loops.
 
 use super::marks::{INPUT_END, SECTION_END, SERIAL, unmarked};
 use gk::{Engine, ErrorKind};
@@ -8,6 +11,8 @@ use std::sync::{Arc, Mutex};
 const PRELUDE: &str = include_str!("prelude.gk");
 /// Each further launch may cost a compilation, which is slow for a GPU.
 const GPU_LAUNCHES: usize = 4;
+/// Each with the work after which it compiles.
+const HOST_RUNNERS: [(&str, Option<u64>); 3] = [("host", None), ("host-compiled", Some(0)), ("host-warm", Some(200))];
 /// An engine keeps the items of every program, so it is replaced after so many.
 const PROGRAMS_PER_ENGINE: usize = 250;
 
@@ -56,13 +61,39 @@ impl Runner {
     fn new(name: &str) -> Runner {
         let printed = Arc::new(Mutex::new(String::new()));
         let kept = printed.clone();
-        let builder = Engine::builder().device(if name == "host" { "cpu" } else { name }).on_print(move |line| {
+        let builder = match HOST_RUNNERS.iter().find(|(host, _)| *host == name) {
+            Some((_, work)) => Engine::builder().device("cpu").compile_after(*work),
+            None => Engine::builder().device(name),
+        };
+        let builder = builder.on_print(move |line| {
             kept.lock().unwrap().extend([line, "\n"]);
             Ok(())
         });
         let engine = builder.build().unwrap();
         engine.input(PRELUDE).unwrap();
         Runner { name: name.to_owned(), engine, printed }
+    }
+
+    fn is_host(&self) -> bool {
+        self.name.starts_with("host")
+    }
+
+    /// Whether it visits the points one by one, in order, and so meets the first of their faults.
+    fn is_serial(&self) -> bool {
+        self.is_host() || self.name == "debug"
+    }
+
+    fn batches_loops(&self) -> bool {
+        self.name.starts_with("cuda") || self.name == "cpu" && std::env::var_os("GK_GPU_PASSES").is_some()
+    }
+
+    /// What a launch that faults has written by then.
+    fn memory_after_fault(&self, launch: &str) -> Result<Outcome, Failure> {
+        let (call, shown) = launch.trim().trim_matches(['{', '}']).split_once("\nsync();").unwrap();
+        let (making, call) = call.rsplit_once("\nk_").unwrap();
+        self.run(making)?;
+        self.run(&format!("k_{call}"))?;
+        self.run(shown)
     }
 
     fn run(&self, source: &str) -> Result<Outcome, Failure> {
@@ -75,7 +106,7 @@ impl Runner {
             Err(_) => return failure("panics", String::new()),
         };
         let message = error.to_string();
-        let headline = message.lines().next().unwrap_or_default();
+        let headline = headline(&message);
         let is_meant = ["out of range", "by zero", "assert", "step", "slice"].iter().any(|it| headline.contains(it));
         if error.kind() == ErrorKind::Fault && is_meant {
             return Ok(Outcome::Fault(message));
@@ -84,9 +115,33 @@ impl Runner {
     }
 }
 
-fn difference(expected: &Outcome, found: &Outcome) -> Option<(&'static str, String)> {
+fn headline(fault: &str) -> &str {
+    fault.lines().next().unwrap_or_default()
+}
+
+fn point_of(fault: &str) -> Option<&str> {
+    fault.lines().find_map(|line| line.split_once("in the kernel")).map(|(_, point)| point)
+}
+
+/// Which faults two runs must agree on.
+#[derive(Clone, Copy, PartialEq)]
+enum Order {
+    /// A GPU checks a batch of a loop's iterations together, so even one point may report any of its faults.
+    None,
+    /// Any point may be the one that reports, but it has only one first fault.
+    WithinPoint,
+    Total,
+}
+
+fn difference(expected: &Outcome, found: &Outcome, order: Order) -> Option<(&'static str, String)> {
     match (expected, found) {
-        (Outcome::Fault(_), Outcome::Fault(_)) => None,
+        (Outcome::Fault(expected), Outcome::Fault(found)) => {
+            let is_other = match point_of(expected) {
+                Some(point) if point_of(found) == Some(point) => order != Order::None && expected != found,
+                _ => order == Order::Total && headline(expected) != headline(found),
+            };
+            is_other.then(|| ("has another fault than", format!("\n{found}\nand not\n{expected}")))
+        }
         (Outcome::Fault(fault), _) => Some(("misses a fault of", fault.clone())),
         (_, Outcome::Fault(fault)) => Some(("faults, unlike", fault.clone())),
         (Outcome::Printed(expected), Outcome::Printed(found)) if expected == found => None,
@@ -133,19 +188,34 @@ impl Judge<'_> {
         let (mut inputs, mut able, mut tally) = (program.split_terminator(INPUT_END), Vec::new(), Tally::default());
         let head = inputs.next().unwrap();
         for runner in &self.runners {
-            if let Some(items) = items(head, runner.name == "host") {
+            if let Some(items) = items(head, runner.is_host()) {
                 runner.run(&numbered(&items))?;
                 able.push(runner);
             }
         }
+        // The space is written with `for` too.
+        let has_loop = head.split(SECTION_END).enumerate().any(|(section, text)| section != 2 && text.contains("for "));
         let Some((oracle, others)) = able.split_first() else { return Ok(tally) };
         for (number, launch) in inputs.map(numbered).enumerate() {
             let expected = oracle.run(&launch)?;
-            for runner in others.iter().filter(|runner| number < GPU_LAUNCHES || !runner.name.starts_with("cuda")) {
-                if let Some((what, detail)) = difference(&expected, &runner.run(&launch)?) {
+            let agree = |oracle: &Runner, expected: &Outcome, runner: &Runner, found: Outcome| {
+                let order = match [oracle, runner] {
+                    both if both.iter().all(|it| it.is_serial()) => Order::Total,
+                    both if has_loop && both.iter().any(|it| it.batches_loops()) => Order::None,
+                    _ => Order::WithinPoint,
+                };
+                difference(expected, &found, order).map_or(Ok(()), |(what, detail)| {
                     let kind = format!("{} {what} {}", runner.name, oracle.name);
-                    return Err(Failure { kind, detail: format!("at launch {number}: {detail}") });
-                }
+                    Err(Failure { kind, detail: format!("at launch {number}: {detail}") })
+                })
+            };
+            for runner in others.iter().filter(|runner| number < GPU_LAUNCHES || !runner.name.starts_with("cuda")) {
+                agree(oracle, &expected, runner, runner.run(&launch)?)?;
+            }
+            let mut hosts = able.iter().filter(|runner| runner.is_host());
+            if let (Outcome::Fault(_), Some(first)) = (&expected, hosts.next()) {
+                let expected = first.memory_after_fault(&launch)?;
+                hosts.try_for_each(|runner| agree(first, &expected, runner, runner.memory_after_fault(&launch)?))?;
             }
             tally.launches += 1;
             tally.faults += usize::from(matches!(expected, Outcome::Fault(_)));

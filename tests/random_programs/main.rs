@@ -3,7 +3,8 @@
 //! ```text
 //! GK_FUZZ_FIRST     the first seed (0)
 //! GK_FUZZ_COUNT     how many programs (200)
-//! GK_FUZZ_DEVICES   the first is the oracle (debug,host,cpu, and cuda if it is usable)
+//! GK_FUZZ_TILES     one program in so many multiplies tiles (25)
+//! GK_FUZZ_DEVICES   the first is the oracle (debug, the three hosts, cpu, and cuda if it is usable)
 //! GK_FUZZ_THREADS   (one for each core)
 //! GK_FUZZ_FOLDER    where failing programs are written (gk-random-programs in the temporary folder)
 //! GK_FUZZ_SHRINK    seconds to spend on making each of the first few failures smaller (20)
@@ -61,7 +62,7 @@ impl Run {
             && seed < self.end
         {
             watch::running(thread, Some(seed));
-            let program = generator::program(seed);
+            let program = generator::program(seed, setting("TILES", 25));
             if setting("KEEP", false) {
                 write(&format!("{seed}.gk"), &program, None);
             }
@@ -100,7 +101,8 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let has_gpu = gk::Engine::builder().device("cuda").build().is_ok();
-    let devices = setting("DEVICES", format!("debug,host,cpu{}", if has_gpu { ",cuda" } else { "" }));
+    let devices =
+        setting("DEVICES", format!("debug,host,host-compiled,host-warm,cpu{}", if has_gpu { ",cuda" } else { "" }));
     let (first, count) = (setting("FIRST", 0), setting("COUNT", 200));
     let threads = setting("THREADS", std::thread::available_parallelism().map_or(1, usize::from));
     let run = Run {
@@ -129,12 +131,12 @@ fn main() -> ExitCode {
          the others agreed on {launches} launches, of which {faults} fault",
         start.elapsed()
     );
-    ExitCode::from(u8::from(failures > 0 || !(has_gpu || passes_as_on_a_gpu())))
+    ExitCode::from(u8::from(failures > 0 || !passes_with("GK_REORDER") || !(has_gpu || passes_with("GK_GPU_PASSES"))))
 }
 
-/// With no GPU and no choice of devices, the programs run once more, reshaped as for a GPU.
-fn passes_as_on_a_gpu() -> bool {
+/// With no choice of devices, the programs run once more on the CPU, with this variable set.
+fn passes_with(switch: &str) -> bool {
     let mut again = Command::new(std::env::current_exe().unwrap());
-    again.env("GK_GPU_PASSES", "1").env("GK_FUZZ_DEVICES", "debug,cpu");
+    again.env(switch, "1").env("GK_FUZZ_DEVICES", "debug,cpu");
     std::env::var_os("GK_FUZZ_DEVICES").is_some() || again.status().unwrap().success()
 }

@@ -26,6 +26,16 @@ fn doc_shows_every_overload_with_its_comment() {
 }
 
 #[test]
+fn doc_shows_members_and_variants() {
+    let items = "/// A side.\nenum Side { Left }\nimpl Side {\n/// The other.\nfn flip(self) -> Side { self } }";
+    for (topic, words) in
+        [("Side", "The other."), ("Side::flip", "The other."), ("Side::Left", "A side."), ("Some", "Option<T>")]
+    {
+        assert_has(&answers(&format!("{items}\n:doc {topic}")), &[words]);
+    }
+}
+
+#[test]
 fn type_runs_nothing_and_keeps_nothing() {
     let (out, err) = piped("let mut n = 1;\n:type fn f() {} n = 2; print(n); zeros::<u8>(\n[1, 2])\nn\nf()");
     assert_eq!(out, "Array<u8, 2>\n1\n");
@@ -61,6 +71,26 @@ fn time_parts_compiling_from_running_and_leaves_variables_alone() {
     let lines: Vec<&str> = out.lines().collect();
     assert!(lines[0].starts_with("compile") && lines[0].ends_with("s, 1 new variant"), "{out}");
     assert!(lines[1].starts_with("run") && lines[1].contains("median") && lines[2..] == ["0"], "{out}");
+}
+
+#[test]
+fn profile_has_a_row_for_each_kernel_and_call_even_after_a_fault() {
+    let (out, err) = piped(
+        "kernel bump(a: &mut [i64; n]) for i in 0..n { a[i] += 1; }\nlet mut a = zeros::<i64>(100000);\n\
+         :profile bump(&mut a); bump(&mut a[1..]); print(sum(a)); a[-1]\na[1]",
+    );
+    assert_eq!(out, "199999\n2\n");
+    let launches = |name: &str| {
+        let row = err.lines().find(|line| line.starts_with(name)).unwrap_or_else(|| panic!("no {name} in {err}"));
+        row.split_whitespace().skip(1).take(2).collect::<Vec<_>>()
+    };
+    assert_eq!([launches("bump "), launches("sum(a) ")], [["<input>:1", "2"]; 2]);
+    assert_has(&err, &["waits for a GPU: 0\nfault: index -1"]);
+}
+
+#[test]
+fn p_is_still_short_for_ptx() {
+    assert_has(&piped(":p").1, &["expected `:ptx KERNEL"]);
 }
 
 #[test]
@@ -101,10 +131,14 @@ fn a_saved_script_prints_what_the_inputs_did() {
     let shadowing = "min(1, 2)\nfn min(a: i64, b: i64) -> i64 { 7 }\n(min(1, 2)) // a note\nfor i in 0..2 { print(i) }\n\
                      print(3)\n/// Old.\nconst K = 1;\nprint(\"{K}\")\nconst K = 2;\n\"K\"\nK\n";
     let case = |name: &str| fs::read_to_string(support::in_repository(&format!("tests/cases/repl/{name}.gk"))).unwrap();
-    let cases = ["values", "multi_line", "after_a_refusal", "redefine_function", "redefine_constant"].map(case);
+    let cases =
+        ["values", "multi_line", "after_a_refusal", "redefine_function", "redefine_constant", "members"].map(case);
     let draws = "random_u64()\nrandom_u64(); assert(false);\nrandom_u64()\n";
     let old_struct = "struct P { x: i64 }\nlet old = P(1);\nstruct P { y: f64 }\n(old.x, P(2.0))\n";
-    for inputs in cases.iter().map(String::as_str).chain([shadowing, draws, old_struct]) {
+    let in_brackets = "(if true { print(1) })\nprint(2)\n";
+    let old_enum = "enum E { A(i64) }\nimpl E { fn get(self) -> i64 { let E::A(n) = self; n } }\n\
+                    fn neg(e: E) -> E { E::A(-e.get()) }\nlet old = -E::A(1);\nold.get()\nenum E { A(i64), }\nE::A(2)\n";
+    for inputs in cases.iter().map(String::as_str).chain([shadowing, draws, old_struct, in_brackets, old_enum]) {
         let folder = tempfile::tempdir().unwrap();
         let (out, err) = piped_in(folder.path(), &format!("{inputs}\n:save s.gk\n:save s.gk"));
         assert!(!out.is_empty() && !err.contains("s.gk"), "{err}");

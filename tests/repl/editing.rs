@@ -54,7 +54,9 @@ fn tab_completes_names_fields_members_commands_and_paths() {
     fs::write(home.path().join("my data/shapes.gk"), "fn area() -> i64 { 1 }").unwrap();
     terminal.ask("struct In { depth: i64 } struct Out { inner: In } let things = array([Out(In(5))]);", &[]);
     terminal.ask("use \"my data/shapes.gk\" as shapes; kernel clear(a: &mut [u8]) for i in 0..1 {}", &[]);
+    terminal.ask("enum Side { Left } impl Side { fn flipped(self) -> Side { self } }", &[]);
     for (typed, completed) in [
+        ("Side::L\t.fli\t", "Side::Left.flipped"),
         ("linsp\t", "linspace"),
         ("1 + thi\t[0].\t.d\t", "1 + things[0].inner.depth"),
         ("things.in\t.\t.cums\t", "things.inner.depth.cumsum"),

@@ -67,3 +67,13 @@ fn the_command_line_explains_a_block_kernel_without_a_gpu() {
     let registers = out.lines().find_map(|line| line.strip_prefix("  registers")?.split_whitespace().next()).unwrap();
     assert_eq!(registers.parse::<u8>().is_ok() && out.contains("spills               0 bytes"), support::tries_nvrtc());
 }
+
+#[test]
+fn a_precondition_takes_a_short_loops_own_end() {
+    let out = answers(
+        "kernel k(top: i64, wall: &[i32; _, 256], out: &mut [i32; 256]) blocks b in 0..1 threads t in 0..256 {\n\
+         for s in 0..20 { if t > s && t < 255 - s { out[t] += wall[top + s, t]; } barrier(); } }\n\
+         k(20, zeros::<i32>([40, 256]), &mut zeros::<i32>(256));\n:explain k",
+    );
+    assert_has(&out, &["checks: 0 of"]);
+}

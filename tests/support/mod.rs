@@ -5,6 +5,7 @@
 // Each test program uses only some of this.
 #![allow(dead_code)]
 
+pub mod driver;
 pub mod manual;
 
 use std::path::{Path, PathBuf};
@@ -15,9 +16,9 @@ pub fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-/// The binary, to be run from the repository's root.
+/// The binary, to be run from the repository's root. `GK_TEST_BINARY` names another, such as one under an emulator.
 pub fn gk() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_gk"));
+    let mut command = Command::new(std::env::var_os("GK_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_gk").into()));
     command.current_dir(in_repository("")).env_remove("GK_DEVICE");
     command
 }
@@ -78,6 +79,19 @@ pub fn tries_mpi() -> bool {
 }
 
 pub fn tries_numpy() -> bool {
-    static FOUND: LazyLock<bool> = LazyLock::new(|| succeeds(Command::new("python3").args(["-c", "import numpy"])));
+    static FOUND: LazyLock<bool> =
+        LazyLock::new(|| succeeds(Command::new("python3").args(["-c", "import numpy, safetensors"])));
     is_required("numpy") || *FOUND
+}
+
+#[cfg(unix)]
+pub fn limit_address_space(command: &mut Command, gibibytes: libc::rlim_t) {
+    let limit = libc::rlimit { rlim_cur: gibibytes << 30, rlim_max: gibibytes << 30 };
+    // SAFETY: `setrlimit` only reads `limit`, and takes no lock, so it may be called between `fork` and `exec`.
+    unsafe {
+        std::os::unix::process::CommandExt::pre_exec(command, move || match libc::setrlimit(libc::RLIMIT_AS, &limit) {
+            0 => Ok(()),
+            _ => Err(std::io::Error::last_os_error()),
+        });
+    }
 }

@@ -1,12 +1,14 @@
 //! Constant expressions, which are checked as small bodies of their own and run at once.
 
-use super::finish::Deferred;
+use super::finish::Obligation;
+use super::names::Binding;
 use super::{Checker, Draft};
-use crate::check::ConstArg;
+use crate::check::errors::ConstantError;
 use crate::check::infer::{Class, Head, Ty};
 use crate::check::modules::Def;
 use crate::check::tree::{ExprId, Header, Kind};
-use crate::diagnostic::{Diagnostic, ErrorKind, Span, with_stack};
+use crate::check::{ConstArg, warnings};
+use crate::diagnostic::{Result, Span, bug, with_stack};
 use crate::syntax::ast::{self, ExprKind};
 use crate::types::{Scalar, Type};
 use std::sync::Arc;
@@ -15,13 +17,15 @@ use std::sync::Arc;
 pub struct Constant {
     pub ty: Type,
     pub bytes: Arc<[u8]>,
-    /// It has no type of its own, and adapts like a literal at each use.
-    pub adaptive: bool,
+    /// It has no type of its own, and takes one at each use, as a literal does.
+    pub untyped: bool,
+    /// Where an integer division has dropped a remainder on the way to it.
+    pub truncation: Option<Span>,
 }
 
 impl Constant {
-    pub fn adaptive(number: i64) -> Constant {
-        Constant { ty: Type::I64, bytes: number.to_le_bytes().into(), adaptive: true }
+    pub fn untyped(number: i64) -> Constant {
+        Constant { ty: Type::I64, bytes: number.to_le_bytes().into(), untyped: true, truncation: None }
     }
 
     fn integer(&self) -> Option<i128> {
@@ -29,9 +33,9 @@ impl Constant {
     }
 }
 
-/// What is known of something constant.
+/// The value of a constant expression or a `const` parameter, as far as it is known.
 #[derive(Clone)]
-pub(super) enum Constness {
+pub(super) enum ConstValue {
     Value(Constant),
     Extents(Vec<usize>),
     /// It depends on a `const` parameter whose value comes later.
@@ -40,19 +44,31 @@ pub(super) enum Constness {
     Failed,
 }
 
-impl Constness {
+impl ConstValue {
+    fn known(self) -> Option<Constant> {
+        if let ConstValue::Value(constant) = self { Some(constant) } else { None }
+    }
+
     pub fn to_arg(&self) -> ConstArg {
         match self {
-            Constness::Value(constant) => ConstArg::Plain(constant.bytes.clone()),
-            Constness::Extents(extents) => ConstArg::Extents(extents.clone()),
-            Constness::Unknown | Constness::Failed => ConstArg::Unknown,
+            ConstValue::Value(constant) => ConstArg::Plain(constant.bytes.clone()),
+            ConstValue::Extents(extents) => ConstArg::Extents(extents.clone()),
+            ConstValue::Unknown | ConstValue::Failed => ConstArg::Unknown,
         }
     }
 }
 
 impl Checker<'_> {
     /// Checks and runs a constant expression. The type is that of its value.
-    pub(super) fn evaluate(&mut self, expr: &ast::Expr, expected: Option<&Ty>) -> (Ty, Constness) {
+    pub(super) fn evaluate(&mut self, expr: &ast::Expr, expected: Option<&Ty>) -> (Ty, ConstValue) {
+        self.compute(expr, expected).unwrap_or_else(|error| {
+            self.report(error.into_refusal().at(expr.span).with(ConstantError::Computing));
+            (Ty::error(), ConstValue::Failed)
+        })
+    }
+
+    /// Errors from checking are reported, and only one from running is returned.
+    fn compute(&mut self, expr: &ast::Expr, expected: Option<&Ty>) -> Result<(Ty, ConstValue)> {
         let inner = Draft { level: self.draft.level + 1, ..Draft::default() };
         let outer = std::mem::replace(&mut self.draft, inner);
         let (first_var, errors) = (self.infer.count(), self.program.errors.len());
@@ -61,63 +77,40 @@ impl Checker<'_> {
             None => self.expr(expr),
         };
         let ty = self.ty(root);
-        let adaptive = !self.infer.any(&ty, &|part| matches!(part.head(), Some(Head::Scalar(_) | Head::Struct(_))));
+        let untyped = !self.infer.any(&ty, &|part| matches!(part.head(), Some(Head::Scalar(_) | Head::Struct(_))));
         self.infer.apply_defaults(first_var);
-        let unknown = self.draft.reads_unknown;
+        let (unknown, inherited) = (self.draft.reads_unknown, self.draft.truncation);
         let body = self.finish("constant".into(), expr.span, Header::default(), root).map(Arc::new);
         self.draft = outer;
         let Some(body) = body.filter(|_| self.program.errors.len() == errors) else {
-            return (Ty::error(), Constness::Failed);
+            return Ok((Ty::error(), ConstValue::Failed));
         };
         if unknown {
-            return (ty, Constness::Unknown);
+            return Ok((ty, ConstValue::Unknown));
         }
-        self.program.check_reachable(body.callees.iter().map(|callee| callee.instance.clone()));
-        let result = match &body[root].ty {
-            _ if self.program.errors.len() > errors => return (Ty::error(), Constness::Failed),
-            Type::Str => match &body[root].kind {
-                Kind::Str(text) => Ok(text.as_bytes().to_vec()),
-                _ => Err(Diagnostic::fault("a constant `str` is a literal")),
-            },
-            other if !other.is_plain() => {
-                Err(Diagnostic::fault(format!("a constant must be plain, and `{other}` is not")))
-            }
-            _ => (self.program.evaluate)(&body),
+        self.program.check_reachable(body.all_callees().collect());
+        let ty = body[root].ty.clone();
+        let bytes = match &body[root].kind {
+            _ if self.program.errors.len() > errors => return Ok((Ty::error(), ConstValue::Failed)),
+            Kind::Str(text) => text.as_bytes().into(),
+            _ if ty == Type::Str => return Err(ConstantError::ComputedText.into()),
+            _ if !ty.is_plain() => return Err(ConstantError::NotPlain { ty: ty.to_string() }.into()),
+            _ => (self.program.evaluate)(&body)?.into(),
         };
-        match result {
-            Ok(bytes) => {
-                let ty = body[root].ty.clone();
-                (
-                    (&ty).into(),
-                    Constness::Value(Constant { adaptive: adaptive && ty.is_plain(), ty, bytes: bytes.into() }),
-                )
-            }
-            Err(error) => {
-                self.report(error.with_kind(ErrorKind::Refused).at(expr.span).note("while computing a constant"));
-                (Ty::error(), Constness::Failed)
-            }
-        }
+        let untyped = untyped && ty.is_plain();
+        let truncation = if untyped { inherited.or_else(|| warnings::truncation(&body)) } else { None };
+        Ok(((&ty).into(), ConstValue::Value(Constant { untyped, truncation, ty, bytes })))
     }
 
     pub fn plain_constant(&mut self, expr: &ast::Expr, ty: &Type) -> Option<Arc<[u8]>> {
-        if let (_, Constness::Value(constant)) = self.evaluate(expr, Some(&ty.into())) {
-            Some(constant.bytes)
-        } else {
-            None
-        }
+        self.evaluate(expr, Some(&ty.into())).1.known().map(|constant| constant.bytes)
     }
 
     /// Like [`Self::evaluate`], for an expression that need not be constant and is checked elsewhere too.
-    pub(super) fn try_evaluate(&mut self, expr: &ast::Expr, expected: &Ty) -> Constness {
+    pub(super) fn try_evaluate(&mut self, expr: &ast::Expr, expected: &Ty) -> ConstValue {
         let errors = self.program.errors.len();
-        let (_, value) = self.evaluate(expr, Some(expected));
-        // Errors elsewhere belong to the items that it uses, which are not checked again.
-        let within =
-            |span: Span| span.file == expr.span.file && expr.span.start <= span.start && span.end <= expr.span.end;
-        let is_own = |error: &mut Diagnostic| {
-            error.span.is_none_or(within) || error.notes.iter().any(|note| note.contains("constant"))
-        };
-        self.program.errors.extract_if(errors.., is_own).for_each(drop);
+        let value = self.compute(expr, Some(expected)).map_or(ConstValue::Failed, |(_, value)| value);
+        self.retract_errors(errors, &[expr.span]);
         value
     }
 
@@ -131,86 +124,96 @@ impl Checker<'_> {
         let number = match &expr.kind {
             ExprKind::Number(ast::Number::Int(number), None) => Some(i128::from(*number)),
             _ => match self.evaluate(expr, None).1 {
-                Constness::Value(constant) => constant.integer(),
-                Constness::Unknown => {
+                ConstValue::Value(constant) => constant.integer(),
+                ConstValue::Unknown => {
                     self.dependent = true;
                     return Ty::of(Head::Unknown, []);
                 }
-                _ => return Ty::error(),
+                ConstValue::Extents(_) | ConstValue::Failed => return Ty::error(),
             },
         };
         match number.map(|number| (number, i64::try_from(number))) {
             Some((_, Ok(number @ 0..))) => return Ty::of(Head::Number(number), []),
-            Some((number, _)) => self.refuse(expr.span, format!("{number} is not a valid length")),
-            None => self.refuse(expr.span, "expected an integer constant"),
+            Some((number, _)) => self.report(ConstantError::BadLength { number }.at(expr.span)),
+            None => self.report(ConstantError::NotInteger.at(expr.span)),
         }
         Ty::error()
     }
 
     pub(super) fn const_item(&mut self, def: &Arc<Def>, used_at: Span) -> Option<Constant> {
-        if let Some(known) = self.program.constants.get(&def.serial) {
-            return known.clone();
+        if let Some(known) = self.program.cache.results(def).and_then(|results| results.constant.clone()) {
+            return known;
         }
-        let ast::ItemKind::Const(ty, value) = &def.item.kind else { return None };
-        if !self.program.in_progress.insert(def.serial) {
-            self.refuse(used_at, format!("the constant `{}` depends on itself", def.name()));
-            return None;
-        }
-        let mut checker = Checker::new(self.program, def.module, def.item.name.span, 0);
-        checker.nesting = self.nesting;
-        let constant = match with_stack(|| checker.const_definition(ty.as_ref(), value)).1 {
-            Constness::Value(constant) => Some(constant),
-            _ => None,
-        };
-        self.program.in_progress.remove(&def.serial);
-        self.program.constants.insert(def.serial, constant.clone());
+        let ast::ItemKind::Const(ty, value) = &def.item.kind else { bug!("`{}` is no constant", def.name()) };
+        let constant = self.unless_cyclic(def, used_at, |outer| {
+            let mut checker = Checker::for_item(outer.program, def, def.item.name.span, 0);
+            checker.nesting = outer.nesting;
+            checker.bind_generics(def, &[]);
+            checker.const_definition(ty.as_ref(), value).1.known()
+        })?;
+        self.program.cache.results_mut(def).constant = Some(constant.clone());
         constant
     }
 
-    pub(super) fn const_definition(&mut self, ty: Option<&ast::TypeExpr>, value: &ast::Expr) -> (Ty, Constness) {
+    /// Computes the constant `def`, unless that is already under way.
+    pub(super) fn unless_cyclic<T>(
+        &mut self,
+        def: &Def,
+        used_at: Span,
+        compute: impl FnOnce(&mut Self) -> T,
+    ) -> Option<T> {
+        if !self.program.in_progress.insert(def.serial) {
+            self.report(ConstantError::Cyclic { name: def.name().clone() }.at(used_at));
+            return None;
+        }
+        let computed = with_stack(|| compute(self));
+        self.program.in_progress.remove(&def.serial);
+        Some(computed)
+    }
+
+    pub(super) fn const_definition(&mut self, ty: Option<&ast::TypeExpr>, value: &ast::Expr) -> (Ty, ConstValue) {
         let expected = ty.map(|ty| self.value_type(ty));
         self.evaluate(value, expected.as_ref())
     }
 
-    fn adaptive_type(&mut self, ty: &Type) -> Ty {
+    fn open_type(&mut self, ty: &Type) -> Ty {
         match ty {
             Type::Scalar(Scalar::F64) => self.infer.fresh(Class::Float),
             Type::Scalar(_) => self.infer.fresh(Class::Number),
-            Type::Fixed(element, len) => Ty::of(Head::Fixed, [self.adaptive_type(element), Ty::number(*len)]),
-            _ => Ty::Of(Head::Tuple, ty.fields().iter().map(|field| self.adaptive_type(&field.ty)).collect()),
+            Type::Fixed(element, len) => Ty::fixed(self.open_type(element), Ty::number(*len)),
+            Type::Record(tuple) => {
+                Ty::Of(Head::Tuple, tuple.fields.iter().map(|field| self.open_type(&field.ty)).collect())
+            }
+            _ => bug!("an untyped constant is a `{ty}`, which is not plain"),
         }
     }
 
     pub(super) fn constant(&mut self, constant: &Constant, span: Span) -> ExprId {
         if constant.ty == Type::Str {
-            return self.add(Kind::Str(String::from_utf8_lossy(&constant.bytes).into()), Ty::str(), span);
+            return self.add(Kind::Str(Arc::new(String::from_utf8_lossy(&constant.bytes).into())), Ty::str(), span);
         }
-        let ty = if constant.adaptive { self.adaptive_type(&constant.ty) } else { (&constant.ty).into() };
+        let ty = if constant.untyped { self.open_type(&constant.ty) } else { (&constant.ty).into() };
         let id = self.add(Kind::Scalar(0), ty, span);
-        self.defer(id, Deferred::Constant(constant.clone()));
+        self.draft.truncation = self.draft.truncation.or(constant.truncation);
+        self.defer(id, Obligation::Constant(constant.clone()));
         id
     }
 
     /// A `const` of a body, or a `const` parameter inside a constant expression.
-    pub(super) fn const_value(&mut self, ty: &Ty, value: &Constness, span: Span) -> ExprId {
-        let ty = self.infer.shallow(ty);
+    pub(super) fn const_value(&mut self, ty: &Ty, value: &ConstValue, span: Span) -> ExprId {
         match value {
-            Constness::Value(constant) => self.constant(constant, span),
-            Constness::Failed => self.poison(span),
-            // Only a view's extents are constant, so it stands as a view of nothing.
-            Constness::Extents(extents) => {
-                let fixed = extents
-                    .iter()
-                    .rev()
-                    .fold(Ty::unit(), |element, len| Ty::of(Head::Fixed, [element, Ty::number(*len)]));
+            ConstValue::Value(constant) => self.constant(constant, span),
+            ConstValue::Failed => self.poison(span),
+            // Only the extents of a view are constant, so a view of `()` with those extents stands in for it.
+            ConstValue::Extents(extents) => {
+                let fixed = extents.iter().rfold(Ty::unit(), |element, len| Ty::fixed(element, Ty::number(*len)));
                 let nothing = self.add(Kind::Bytes(Arc::default()), fixed, span);
                 self.view_of(nothing, extents.len(), false)
             }
-            Constness::Unknown => {
+            ConstValue::Unknown => {
                 self.draft.reads_unknown = true;
                 self.dependent = true;
-                let ty = if let Some(Head::Ref { .. }) = ty.head() { ty.parts()[0].clone() } else { ty };
-                self.add(Kind::Scalar(0), ty, span)
+                self.add(Kind::Scalar(0), self.infer.behind_borrow(ty), span)
             }
         }
     }
@@ -220,14 +223,13 @@ impl Checker<'_> {
         let all = |parts: &[&ast::Expr]| {
             parts.iter().try_fold(false, |any, part| Some(any | with_stack(|| self.generic_dependence(part))?))
         };
-        let names_generic = |path: &ast::Path| {
-            !path.generics.is_empty() || self.scopes.generic(&path.prefix.as_ref().unwrap_or(&path.name).text).is_some()
-        };
+        let names_generic =
+            |path: &ast::Path| !path.generics.is_empty() || self.scopes.generic(&path.first().text).is_some();
         match &expr.kind {
             ExprKind::Number(..) | ExprKind::Bool(_) | ExprKind::Str(_) => Some(false),
             ExprKind::Path(path) => match path.as_bare().and_then(|name| self.scopes.get(&name.text)) {
-                Some(super::names::Binding::Local { .. } | super::names::Binding::ConstParam { .. }) => None,
-                Some(super::names::Binding::Const(..)) => Some(true),
+                Some(Binding::Local { .. } | Binding::ConstParam { .. }) => None,
+                Some(Binding::Const(..)) => Some(true),
                 _ => Some(names_generic(path)),
             },
             ExprKind::Neg(operand) | ExprKind::Not(operand) | ExprKind::Cast(operand, _) => all(&[operand]),
@@ -246,9 +248,6 @@ impl Checker<'_> {
         if self.generic_depth == 0 || !self.generic_dependence(test)? {
             return None;
         }
-        match self.try_evaluate(test, &Ty::bool()) {
-            Constness::Value(constant) => Some(constant.bytes[0] != 0),
-            _ => None,
-        }
+        self.try_evaluate(test, &Ty::bool()).known().map(|constant| constant.bytes[0] != 0)
     }
 }

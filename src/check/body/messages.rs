@@ -1,93 +1,95 @@
-//! `print`, `format` and `assert`, whose format strings are checked here.
+//! `print` and its kin, whose format strings are checked here.
 
-use super::Checker;
-use super::finish::Deferred;
+use super::calls::Call;
+use super::finish::Obligation;
+use super::{Checker, arguments};
+use crate::check::errors::CallError;
 use crate::check::infer::{Class, Ty};
-use crate::check::tree::{ExprId, Kind, Message};
-use crate::diagnostic::{Diagnostic, Span, counted};
+use crate::check::modules::Candidate;
+use crate::check::tree::{ExprId, Kind, Message, Output};
 use crate::syntax::ast::{self, ExprKind};
-use crate::types::format::{self, Argument, Hole, Piece, Template};
+use crate::types::format::{self, Argument};
 use std::sync::Arc;
 
+/// What takes a format string, and so is no item of the library.
+pub(super) const FORMATTERS: [&str; 5] = ["print", "format", "assert", "eprint", "write"];
+
 impl Checker<'_> {
-    pub(super) fn message_call(&mut self, name: &str, args: &[ast::Expr], span: Span) -> ExprId {
-        let (kind, ty) = match (name, args) {
-            ("assert", []) => return self.fail_at(span, "`assert` takes a condition"),
-            ("assert", [test, rest @ ..]) => {
-                let test = self.expr_of(test, &Ty::bool());
-                (Kind::Assert(test, (!rest.is_empty()).then(|| self.message(rest))), Ty::unit())
+    /// Whether a call of a name that `functions` have is one of a formatter.
+    pub(super) fn calls_formatter(&mut self, functions: &[Candidate], call: &Call) -> bool {
+        let mut takers = functions.iter().filter(|(_, def)| def.takes(call.args.len()));
+        match &*call.name.text {
+            "print" | "format" | "assert" => {
+                takers.next().is_none()
+                    || matches!(call.args.first().and_then(|arg| arg.kind()), Some(ExprKind::Str(_)))
             }
-            ("print", _) => (Kind::Print(self.message(args)), Ty::unit()),
-            _ => (Kind::Format(self.message(args)), Ty::str()),
-        };
-        self.add(kind, ty, span)
+            // These came after the first release, and yield as the library's `#[added]` functions do.
+            "eprint" | "write" => {
+                self.with_assignments(functions, call).is_none() && !takers.any(|(_, def)| self.accepts(def, call))
+            }
+            _ => false,
+        }
     }
 
-    fn message(&mut self, written: &[ast::Expr]) -> Message {
-        let (text, span, given) = match written {
+    pub(super) fn message_call(&mut self, Call { name, args, span, .. }: &Call) -> ExprId {
+        let (kind, ty) = match (&*name.text, &args[..]) {
+            ("assert", []) => return self.fail(CallError::NoCondition.at(*span)),
+            ("assert", [test, rest @ ..]) => {
+                let test = self.as_written(test);
+                (
+                    Kind::Assert(self.coerce(test, &Ty::bool()), (!rest.is_empty()).then(|| self.message(rest))),
+                    Ty::unit(),
+                )
+            }
+            ("format", _) => (Kind::Format(self.message(args)), Ty::str()),
+            ("write", _) => (Kind::Print(Output::Unended, self.message(args)), Ty::unit()),
+            ("eprint", _) => (Kind::Print(Output::ErrorLine, self.message(args)), Ty::unit()),
+            _ => (Kind::Print(Output::Line, self.message(args)), Ty::unit()),
+        };
+        self.add(kind, ty, *span)
+    }
+
+    fn message(&mut self, written: &[arguments::Argument]) -> Message {
+        let (text, span, values) = match written {
             [] => ("", self.origin, written),
-            [ast::Expr { kind: ExprKind::Str(text), span }, rest @ ..] => (&**text, *span, rest),
+            [first, rest @ ..] if let Some(ExprKind::Str(text)) = first.kind() => (&**text, first.span, rest),
             [only] => ("{}", only.span, written),
             [first, ..] => {
-                let error = Diagnostic::refusal(first.span, "the first of several arguments is a format string");
-                self.report(error.help("for example `print(\"{} {}\", a, b)`"));
+                self.report(CallError::NoFormatString.at(first.span));
                 ("", first.span, &[][..])
             }
         };
-        let mut args: Vec<ExprId> = given.iter().map(|arg| self.shown(arg)).collect();
-        let mut used = vec![false; args.len()];
-        let pieces = format::parse(text).unwrap_or_else(|problem| {
-            self.refuse(span, problem);
-            used.fill(true);
-            vec![]
-        });
-        let mut number = |checker: &mut Self, argument: Argument| match argument {
-            Argument::Position(at) if at < used.len() => {
-                used[at] = true;
-                (at, args[at])
+        let mut args: Vec<ExprId> = values.iter().map(|arg| self.as_value(arg)).collect();
+        // What the text mentions beyond the given arguments is numbered after them.
+        let (mut used, mut others) = (vec![false; args.len()], Vec::new());
+        let number = |argument| match argument {
+            Argument::Position(index) if index < values.len() => {
+                used[index] = true;
+                index
             }
             other => {
-                args.push(match other {
-                    Argument::Name(name) => checker.path(&ast::Path::bare(ast::Name { text: name.into(), span }), span),
-                    _ => checker.fail_at(
-                        span,
-                        format!("this format string needs more than the {} given", counted(used.len(), "argument")),
-                    ),
-                });
-                (args.len() - 1, args[args.len() - 1])
+                others.push(other);
+                values.len() + others.len() - 1
             }
         };
-        let mut template = Template::default();
-        for piece in pieces {
-            template.0.push(match piece {
-                Piece::Text(text) => Piece::Text(text),
-                Piece::Hole(Hole { value, spec, width, precision }) => {
-                    let (value, id) = number(self, value);
-                    self.defer(id, Deferred::Shown { as_integer: spec.needs_integer() });
-                    let [width, precision] = [width, precision].map(|count| {
-                        let (at, id) = number(self, count?);
-                        if !self.infer.narrow(&self.ty(id), Class::Integer) {
-                            self.wrong_type(id, "a width or precision is an integer, not {}");
-                        }
-                        Some(at)
-                    });
-                    Piece::Hole(Hole { value, spec, width, precision })
+        let Ok(template) = format::parse(text, number).map_err(|error| self.report(error.at(span))) else {
+            return Message { template: Arc::default(), args };
+        };
+        args.extend(others.into_iter().map(|other| match other {
+            Argument::Name(name) => self.path(&ast::Path::bare(ast::Name { text: name.into(), span }), span),
+            Argument::Position(_) => self.fail(CallError::TooFewFormatArguments { found: values.len() }.at(span)),
+        }));
+        for (_, hole) in &template.holes {
+            self.defer(args[hole.value], Obligation::Printed { as_integer: hole.spec.needs_integer() });
+            for count in hole.width.into_iter().chain(hole.precision) {
+                if !self.infer.narrow(&self.ty(args[count]), Class::Integer) {
+                    self.wrong_type(args[count], |found| CallError::BadWidth { found });
                 }
-            });
+            }
         }
-        if let Some(at) = used.iter().position(|used| !used) {
-            self.report(
-                Diagnostic::refusal(given[at].span, "the format string never uses this argument")
-                    .help("add a `{}` for it"),
-            );
+        if let Some(index) = used.iter().position(|used| !used) {
+            self.report(CallError::UnusedFormatArgument.at(values[index].span));
         }
         Message { template: Arc::new(template), args }
-    }
-
-    fn shown(&mut self, arg: &ast::Expr) -> ExprId {
-        match &arg.kind {
-            ExprKind::Borrow { place, .. } => self.expr(place),
-            _ => self.expr(arg),
-        }
     }
 }

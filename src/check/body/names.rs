@@ -1,23 +1,26 @@
 //! Scopes, and what a name means in an expression.
 
-use super::constants::{Constant, Constness};
+use super::constants::{ConstValue, Constant};
+use super::messages::FORMATTERS;
 use super::{Checker, DraftLocal};
+use crate::check::errors::{ConstantError, NameError, Namespace, StatementError, TypeError};
 use crate::check::infer::{Head, Ty};
-use crate::check::modules::{Def, Nearness};
+use crate::check::modules::{Candidate, Def, ModuleId, Precedence};
 use crate::check::tree::{ExprId, Kind, LocalId};
-use crate::diagnostic::{Diagnostic, Span};
+use crate::diagnostic::{Diagnostic, Span, closest};
 use crate::syntax::ast;
+use crate::types::{Scalar, Type};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 #[derive(Clone)]
 pub(super) enum Binding {
-    /// `level` is that of the draft that holds it.
+    /// `level` counts the constant expressions around its declaration. A deeper one cannot use it.
     Local { id: LocalId, level: usize },
     /// A `const` parameter, or an extent of one. In a signature it has no local.
-    ConstParam { id: Option<LocalId>, ty: Ty, value: Constness },
+    ConstParam { id: Option<LocalId>, ty: Ty, value: ConstValue },
     /// A `const` in a body.
-    Const(Ty, Constness),
+    Const(Ty, ConstValue),
     /// A type, or the number of a `const N`.
     Generic(Ty),
 }
@@ -42,10 +45,8 @@ impl Scopes {
 
     /// The generic of this name, which no variable hides where a type is expected.
     pub fn generic(&self, name: &str) -> Option<Ty> {
-        self.bindings
-            .get(name)?
-            .iter()
-            .find_map(|binding| if let Binding::Generic(ty) = binding { Some(ty.clone()) } else { None })
+        let generic = |binding: &Binding| if let Binding::Generic(ty) = binding { Some(ty.clone()) } else { None };
+        self.bindings.get(name)?.iter().find_map(generic)
     }
 
     pub fn mark(&self) -> usize {
@@ -61,12 +62,16 @@ impl Scopes {
 
 impl Checker<'_> {
     pub(super) fn new_local(&mut self, name: &ast::Name, ty: Ty, mutable: bool) -> LocalId {
+        let (name, span) = (name.text.clone(), name.span);
+        let advice = (!ty.is_borrow()).then(|| StatementError::CopyToChange { name: name.clone() });
         self.draft.locals.push(DraftLocal {
-            name: name.text.clone(),
+            name,
             ty,
             mutable,
             is_from_outside: false,
-            span: name.span,
+            advice,
+            span,
+            must_be_read: false,
         });
         LocalId(self.draft.locals.len() as u32 - 1)
     }
@@ -101,6 +106,33 @@ impl Checker<'_> {
         }
     }
 
+    /// The type of the variable of this name.
+    pub(super) fn variable_type(&self, name: &str) -> Option<Ty> {
+        match self.scopes.get(name) {
+            Some(Binding::Local { id, level }) => {
+                (*level == self.draft.level).then(|| self.infer.shallow(&self.local(*id).ty))
+            }
+            Some(_) => None,
+            None => Some((&self.globals?(name)?.ty).into()),
+        }
+    }
+
+    /// Whether `path` is a name that a variable, a constant of this body or a generic has.
+    pub(super) fn is_in_scope(&self, path: &ast::Path) -> bool {
+        let is_taken = |name: &str| self.scopes.get(name).is_some() || self.variable_type(name).is_some();
+        path.as_bare().is_some_and(|name| is_taken(&name.text))
+    }
+
+    pub(super) fn names_constant(&mut self, name: &ast::Name) -> bool {
+        match self.scopes.get(&name.text) {
+            Some(binding) => !matches!(binding, Binding::Local { .. }),
+            None => {
+                self.variable_type(&name.text).is_none()
+                    && self.lookup(&name.text).iter().any(|(_, def)| def.is_const())
+            }
+        }
+    }
+
     fn variable(&mut self, name: &ast::Name) -> Option<ExprId> {
         let span = name.span;
         let id = match self.scopes.get(&name.text).cloned() {
@@ -130,19 +162,39 @@ impl Checker<'_> {
     }
 
     fn not_constant(&mut self, name: &ast::Name) -> ExprId {
-        let error = Diagnostic::refusal(name.span, format!("`{}` is not a constant", name.text));
-        self.fail(error.help(
-            "a constant expression uses literals, `const` items, `const` parameters and the extents of `const` views",
-        ))
+        self.fail(ConstantError::NotConstant { name: name.text.clone() }.at(name.span))
     }
 
     fn generic_value(&mut self, ty: &Ty, name: &ast::Name) -> ExprId {
         match self.infer.shallow(ty).head() {
-            Some(Head::Number(number)) => self.constant(&Constant::adaptive(*number), name.span),
-            None | Some(Head::Unknown) => self.const_value(&Ty::i64(), &Constness::Unknown, name.span),
+            Some(Head::Number(number)) => self.constant(&Constant::untyped(*number), name.span),
+            None | Some(Head::Unknown) => self.const_value(&Ty::i64(), &ConstValue::Unknown, name.span),
             Some(Head::Error) => self.poison(name.span),
-            Some(_) => self.fail_at(name.span, format!("`{}` is a type, not a value", name.text)),
+            Some(_) => self.fail(NameError::TypeAsValue { name: name.text.clone() }.at(name.span)),
         }
+    }
+
+    /// Notes that the item being checked must be checked again if the meaning of `name` changes.
+    fn depend_on(&mut self, name: &Arc<str>) {
+        if let Some(item) = self.item.clone().filter(|_| self.module != ModuleId::LIBRARY) {
+            self.program.module_mut(self.module).users.entry(name.clone()).or_default().insert(item);
+        }
+    }
+
+    pub(super) fn lookup(&mut self, name: &Arc<str>) -> Vec<Candidate> {
+        self.depend_on(name);
+        self.program.lookup(self.module, name)
+    }
+
+    pub(super) fn lookup_path(&mut self, path: &ast::Path) -> Result<Vec<Candidate>, Diagnostic> {
+        self.depend_on(&path.first().text);
+        self.program.lookup_path(self.module, path)
+    }
+
+    /// Advises dropping the prefix of `name`, as in `f64::NAN`, if that would find an item.
+    pub(super) fn with_unprefixed(&mut self, error: Diagnostic, name: &ast::Name) -> Diagnostic {
+        let is_item = !self.lookup(&name.text).is_empty();
+        if is_item { error.with(NameError::Unprefixed { name: name.text.clone() }) } else { error }
     }
 
     /// The one item that `path` means among those that `wanted` accepts.
@@ -151,9 +203,9 @@ impl Checker<'_> {
         path: &ast::Path,
         wanted: fn(&Def) -> bool,
     ) -> Result<Option<Arc<Def>>, Diagnostic> {
-        let mut found = self.program.lookup_path(self.module, path)?.into_iter().filter(|(_, def)| wanted(def));
+        let mut found = self.lookup_path(path)?.into_iter().filter(|(_, def)| wanted(def));
         match (found.next(), found.next()) {
-            (Some((Nearness::Imported, first)), Some((Nearness::Imported, second))) => {
+            (Some((Precedence::Imported, first)), Some((Precedence::Imported, second))) => {
                 Err(ambiguous(&path.name, &first, &second))
             }
             (first, _) => Ok(first.map(|(_, def)| def)),
@@ -164,11 +216,11 @@ impl Checker<'_> {
         if let Some(found) = path.as_bare().and_then(|name| self.variable(name)) {
             return found;
         }
-        if let Some(prefix) =
-            path.prefix.as_ref().filter(|prefix| self.program.aliased(self.module, &prefix.text).is_none())
-            && matches!(&*path.name.text, "MIN" | "MAX" | "EPSILON")
-        {
-            return self.type_constant(prefix, &path.name, span);
+        let owner = self.prefix_type(path);
+        if let Some(variant) = self.variant_named(path, owner.as_ref()) {
+            return self.bare_variant(&variant, span);
+        } else if let Some(owner) = owner {
+            return self.type_constant(&owner, &path.name, span);
         }
         match self.find_item(path, Def::is_const) {
             Ok(Some(def)) if path.generics.is_empty() => match self.const_item(&def, span) {
@@ -183,40 +235,60 @@ impl Checker<'_> {
         }
     }
 
-    fn type_constant(&mut self, prefix: &ast::Name, name: &ast::Name, span: Span) -> ExprId {
-        let ty = self.named_type(&ast::Path::bare(prefix.clone()), prefix.span);
-        let ty = self.infer.shallow(&ty);
-        let bits = if let Some(Head::Scalar(scalar)) = ty.head() { scalar.constant(&name.text) } else { None };
-        let id = self.add(Kind::Scalar(bits.unwrap_or(0)), ty, span);
-        if bits.is_some() { id } else { self.wrong_type(id, &format!("{{}} has no constant `{}`", name.text)) }
+    fn is_hidden_variable(&self, name: &str) -> bool {
+        self.globals.is_none() && self.program.top_level_names.contains(name)
     }
 
     fn unknown_value(&mut self, path: &ast::Path) -> Diagnostic {
-        let (name, span) = (&path.name.text, path.name.span);
-        match self.program.lookup_path(self.module, path).unwrap_or_default().first() {
-            _ if &**name == "_" => Diagnostic::refusal(span, "`_` has no value"),
-            _ if self.globals.is_none() && self.program.top_level_names.contains(name) => {
-                Diagnostic::refusal(span, format!("an item cannot see the top-level variable `{name}`"))
-                    .help("pass it as a parameter, or make it a `const`")
-            }
-            Some((_, def)) if def.is_type() => Diagnostic::refusal(span, format!("`{name}` is a type, not a value")),
-            Some(_) => Diagnostic::refusal(span, format!("`{name}` is a function, not a value"))
-                .help(format!("call it: `{name}(…)`")),
-            None => self.unknown("value", &path.name),
+        let name = path.name.text.clone();
+        match self.lookup_path(path).into_iter().flatten().next() {
+            _ if &*name == "_" => NameError::Underscore,
+            _ if self.is_hidden_variable(&name) => NameError::TopLevelVariable { name },
+            Some((_, def)) if def.is_type() => NameError::TypeAsValue { name },
+            Some((_, def)) if def.is_const() => return TypeError::GenericCount { name, takes: 0 }.at(path.name.span),
+            Some(_) => NameError::FunctionAsValue { name },
+            None => return self.unknown(Namespace::Value, &path.name),
         }
+        .at(path.name.span)
     }
 
-    pub(super) fn unknown(&self, what: &str, name: &ast::Name) -> Diagnostic {
-        let builtin = ["print", "format", "assert", "Array", "bool", "i32", "i64", "u32", "f32", "f64", "str"];
-        let known = self.program.visible_names(self.module).into_iter().chain(builtin);
-        Diagnostic::refusal(name.span, format!("cannot find the {what} `{}`", name.text))
-            .suggest(&name.text, known.chain(self.scopes.order.iter().map(|name| &**name)))
+    /// The error for a name that means nothing. It suggests only names of the same namespace.
+    pub(super) fn unknown(&mut self, namespace: Namespace, name: &ast::Name) -> Diagnostic {
+        if namespace == Namespace::Function && self.is_hidden_variable(&name.text) {
+            return NameError::TopLevelVariable { name: name.text.clone() }.at(name.span);
+        }
+        let built_in: Vec<&str> = match namespace {
+            Namespace::Value => vec![],
+            Namespace::Function => FORMATTERS.into(),
+            Namespace::Type => Type::built_in_names().collect(),
+        };
+        let in_scope = self.scopes.order.iter().filter(|other| match (namespace, self.scopes.get(other)) {
+            (Namespace::Type, _) => self.scopes.generic(other).is_some(),
+            // A constant expression cannot use the variables around it.
+            (_, Some(Binding::Local { level, .. })) if *level != self.draft.level => false,
+            (Namespace::Function, Some(Binding::Local { id, .. })) => self.local(*id).ty.is(&Head::Function),
+            _ => namespace == Namespace::Value,
+        });
+        let mut known: Vec<String> = in_scope.map(|other| &**other).chain(built_in).map(String::from).collect();
+        // Telling an item's kind parses its file of the library, so only those that are close are asked.
+        let items =
+            self.program.visible_names(self.module).into_iter().filter_map(|other| closest(&name.text, [other]));
+        for other in items.collect::<Vec<String>>() {
+            let fits = |(_, def): &Candidate| match namespace {
+                Namespace::Value => !def.is_type(),
+                Namespace::Function => !def.is_const(),
+                Namespace::Type => def.is_type(),
+            };
+            known.extend(self.program.lookup(self.module, &other).iter().any(fits).then_some(other));
+        }
+        let error = NameError::Unknown { namespace, name: name.text.clone(), similar: closest(&name.text, known) };
+        let cast = Scalar::from_name(&name.text).filter(|to| namespace == Namespace::Function && *to != Scalar::Bool);
+        let variant = self.enum_with_variant(&name.text).map(|ty| NameError::UsePrefix { ty, name: name.text.clone() });
+        error.at(name.span).with_all(cast.map(|to| TypeError::UseCast { to: to.to_string() })).with_all(variant)
     }
 }
 
 pub(super) fn ambiguous(name: &ast::Name, first: &Def, second: &Def) -> Diagnostic {
-    Diagnostic::refusal(name.span, format!("`{}` could mean either of two items", name.text))
-        .related(first.item.name.span, "this one")
-        .related(second.item.name.span, "or this one")
-        .help("import one file under a name: `use \"file.gk\" as name;`")
+    NameError::Ambiguous { name: name.text.clone(), first: first.item.name.span, second: second.item.name.span }
+        .at(name.span)
 }

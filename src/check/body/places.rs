@@ -1,10 +1,21 @@
 //! Fields, elements, slices and borrows, and which of them may be written.
 
 use super::Checker;
+use crate::check::errors::{ReadOnly, StatementError, TypeError};
 use crate::check::infer::{Head, Ty};
-use crate::check::tree::{ExprId, Kind, Subscript};
-use crate::diagnostic::{Diagnostic, Span, counted};
+use crate::check::modules::ModuleId;
+use crate::check::tree::{ExprId, Kind, LocalId, Pattern, Subscript};
+use crate::diagnostic::{Diagnostic, Span, closest};
 use crate::syntax::ast;
+use std::sync::Arc;
+
+const MAX_FIELDS_LISTED: usize = 20;
+
+pub(super) fn no_field(ty: String, name: &Arc<str>, mut fields: Vec<Arc<str>>) -> TypeError {
+    let similar = closest(name, &fields);
+    fields.truncate(MAX_FIELDS_LISTED);
+    TypeError::NoField { ty, name: name.clone(), fields, similar }
+}
 
 impl Checker<'_> {
     /// `id` as something that has an address.
@@ -20,12 +31,18 @@ impl Checker<'_> {
         self.add(Kind::Temporary(local, id), ty, span)
     }
 
-    pub(super) fn explicit_deref(&mut self, operand: &ast::Expr) -> ExprId {
+    /// The value of an expression, or what it borrows if it is a borrow of one value.
+    pub(super) fn unborrowed(&mut self, written: &ast::Expr) -> ExprId {
+        let id = self.expr(written);
+        if let Some(Head::Ref { .. }) = self.ty(id).head() { self.place(id) } else { id }
+    }
+
+    pub(super) fn explicit_deref(&mut self, operand: &ast::Expr, error: fn(String) -> TypeError) -> ExprId {
         let id = self.expr(operand);
         match (&self.node(id).kind, self.ty(id).head()) {
             (Kind::Deref(_), _) => id,
             (_, Some(Head::Ref { .. })) => self.place(id),
-            _ => self.wrong_type(id, "`*` applies to a borrow of one value, not to {}"),
+            _ => self.wrong_type(id, error),
         }
     }
 
@@ -43,14 +60,13 @@ impl Checker<'_> {
         if ty.is(&Head::Fixed) { 1 + self.fixed_depth(&ty.parts()[0]) } else { 0 }
     }
 
-    pub(super) fn borrow(&mut self, place: &ast::Expr, writable: bool, span: Span) -> ExprId {
-        let id = self.expr(place);
+    pub(super) fn borrow(&mut self, id: ExprId, writable: bool, span: Span) -> ExprId {
         if writable {
-            self.require_writable(id, "borrow for writing");
+            self.require_writable(id, false);
         }
         let ty = self.ty(id);
         if ty.is_array() {
-            return self.add(Kind::Slice(id, vec![]), Ty::Of(Head::View { writable }, ty.parts().into()), span);
+            return self.add(Kind::Slice(id, vec![]), ty.with_head(Head::View { writable }), span);
         }
         let place = self.place(id);
         self.add(Kind::Borrow(place), Ty::of(Head::Ref { writable }, [self.ty(place)]), span)
@@ -61,36 +77,67 @@ impl Checker<'_> {
         let base = if self.ty(base).is_array() { base } else { self.place(base) };
         let ty = self.ty(base);
         let record = if ty.is_array() { self.infer.shallow(&ty.parts()[0]) } else { ty.clone() };
-        let (at, names) = match record.head() {
-            Some(Head::Struct(head)) => (head.fields.iter().position(|own| *own == name.text), &head.fields[..]),
-            Some(Head::Tuple) => (name.text.parse().ok().filter(|at| *at < record.parts().len()), &[][..]),
-            _ => return self.wrong_type(base, &format!("{{}} has no field `{}`", name.text)),
-        };
-        let Some(at) = at else {
-            let error =
-                Diagnostic::refusal(name.span, format!("`{}` has no field `{}`", self.infer.show(&record), name.text));
-            let listed = names.iter().take(20).map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
-            let error = if names.is_empty() { error } else { error.help(format!("its fields are {listed}")) };
-            return self.fail(error.suggest(&name.text, names));
-        };
-        let field = record.parts()[at].clone();
-        match &ty {
-            Ty::Of(head, parts) if ty.is_array() => {
-                self.add(Kind::FieldView(base, at), Ty::of(head.clone(), [field, parts[1].clone()]), span)
+        let names = self.visible_fields(&record, span);
+        let Some(index) = names.iter().position(|field| *field == name.text) else {
+            let is_method = !self.methods(base, &name.text).is_empty();
+            if is_method || names.is_empty() && !record.is(&Head::Tuple) || record.is(&Head::Fixed) {
+                let is_method = is_method || self.lookup(&name.text).iter().any(|(_, def)| def.arity() == Some(1));
+                let advice = match record.variants() {
+                    _ if is_method => Some(TypeError::CallMethod { name: name.text.clone() }),
+                    variants => variants.first().map(|_| TypeError::MatchOnEnum),
+                };
+                let error = |ty| Diagnostic::from(no_field(ty, &name.text, vec![])).with_all(advice);
+                return self.wrong_type(base, error);
             }
-            _ => self.add(Kind::Field(base, at), field, span),
+            return self.fail(no_field(self.infer.show(&record), &name.text, names).at(name.span));
+        };
+        let Ty::Of(head, parts) = &ty else { return self.poison(span) };
+        if !ty.is_array() {
+            return self.part_of(base, index, span);
         }
+        let field = record.parts()[if record.is(&Head::Fixed) { 0 } else { index }].clone();
+        self.add(Kind::FieldView(base, index), Ty::of(head.clone(), [field, parts[1].clone()]), span)
+    }
+
+    /// The fields that code at `span` may name. Those of a fixed array are its first elements.
+    pub(super) fn visible_fields(&self, record: &Ty, span: Span) -> Vec<Arc<str>> {
+        let mut names = record.field_names();
+        if record.is(&Head::Fixed) {
+            // A length that depends on a `const` parameter is checked again once that is known.
+            let len = self.infer.number(&record.parts()[1]).unwrap_or(usize::MAX);
+            names.extend(["x", "y", "z", "w"].into_iter().take(len).map(Arc::from));
+        } else if matches!(record.head(), Some(Head::Struct(head)) if head.name.origin == ModuleId::LIBRARY.0) {
+            // A library struct's private fields come last, so the others keep their numbers.
+            names.retain(|field| span.in_library() || !field.starts_with('_'));
+        }
+        names
+    }
+
+    /// The field, or the element of a fixed array, that has this number.
+    pub(super) fn part_of(&mut self, place: ExprId, number: usize, span: Span) -> ExprId {
+        let ty = self.ty(place);
+        if !ty.is(&Head::Fixed) {
+            return self.add(Kind::Field(place, number), ty.parts()[number].clone(), span);
+        }
+        let index = self.add(Kind::Scalar(number as u64), Ty::i64(), span);
+        self.add(Kind::Index(place, index), ty.parts()[0].clone(), span)
     }
 
     pub(super) fn index(&mut self, base: &ast::Expr, written: &[ast::Subscript], span: Span) -> ExprId {
         let mut base = self.expr(base);
-        let check = |subscript: &ast::Subscript| match subscript {
-            ast::Subscript::At(index) => Subscript::At(self.integer(index)),
-            ast::Subscript::Range(range) => Subscript::Range(self.range(range, Self::integer)),
-        };
-        let all: Vec<Subscript> = written.iter().map(check).collect();
+        let mut all = Vec::new();
+        for subscript in written {
+            all.push(match subscript {
+                ast::Subscript::At(index) => match self.expr(index) {
+                    by if written.len() == 1 && self.ty(by).is_array() && self.ty(base).is_array() => {
+                        return self.select(base, by, span);
+                    }
+                    index => Subscript::At(self.require_integer(index)),
+                },
+                ast::Subscript::Range(range) => Subscript::Range(self.range(range, Self::integer)),
+            });
+        }
         let mut rest = &all[..];
-        let is_range = |subscript: &Subscript| matches!(subscript, Subscript::Range(_));
         while let Some(first) = rest.first() {
             let ty = self.ty(base);
             let rank = ty.parts().get(1).and_then(|rank| self.infer.number(rank));
@@ -100,20 +147,16 @@ impl Checker<'_> {
                     (self.add(Kind::Index(place, *index), ty.parts()[0].clone(), span), &rest[1..])
                 }
                 (Some(Head::Fixed), ..) => {
-                    let writable = self.why_read_only(base).is_none();
+                    // A write to a capture must be seen, and none through a `&mut` is.
+                    let writable = self.why_read_only(base).is_none() && self.capture_under(base).is_none();
                     (self.view_of(base, rest.len().min(self.fixed_depth(&ty)), writable), rest)
                 }
                 (Some(head), _, Some(rank)) if ty.is_array() => {
                     let (now, later) = rest.split_at(rank.min(rest.len()));
-                    let indices: Vec<ExprId> = now
-                        .iter()
-                        .filter_map(|one| if let Subscript::At(index) = one { Some(*index) } else { None })
-                        .collect();
-                    if !later.is_empty() && now.iter().any(is_range) {
-                        return self.fail_at(
-                            span,
-                            format!("this has {}, but {} subscripts", counted(rank, "dimension"), rest.len()),
-                        );
+                    let index = |one: &Subscript| if let Subscript::At(index) = one { Some(*index) } else { None };
+                    let indices: Vec<ExprId> = now.iter().filter_map(index).collect();
+                    if !later.is_empty() && indices.len() < rank {
+                        return self.fail(TypeError::SubscriptCount { rank, found: rest.len() }.at(span));
                     } else if indices.len() == rank {
                         (self.add(Kind::Element(base, indices), ty.parts()[0].clone(), span), later)
                     } else {
@@ -121,74 +164,78 @@ impl Checker<'_> {
                         (self.add(Kind::Slice(base, now.to_vec()), sliced, span), later)
                     }
                 }
+                (Some(Head::List), Subscript::At(index), _) => {
+                    (self.add(Kind::Element(base, vec![*index]), ty.parts()[0].clone(), span), &rest[1..])
+                }
+                (Some(Head::List), ..) => return self.fail(TypeError::SlicedList.at(span)),
                 (Some(Head::Region), Subscript::Range(range), _) if rest.len() == 1 && range.step.is_none() => {
                     (self.add(Kind::Slice(base, rest.to_vec()), ty.clone(), span), &[][..])
                 }
                 _ if rest.len() < all.len() && !self.is_poisoned(&ty) => {
-                    return self.fail_at(
-                        span,
-                        format!(
-                            "this has {}, but {} subscripts",
-                            counted(all.len() - rest.len(), "dimension"),
-                            all.len()
-                        ),
-                    );
+                    return self
+                        .fail(TypeError::SubscriptCount { rank: all.len() - rest.len(), found: all.len() }.at(span));
                 }
-                _ => return self.wrong_type(base, "{} cannot be indexed"),
+                _ => return self.wrong_type(base, |found| TypeError::NotIndexable { found }),
             };
         }
         base
     }
 
-    /// Why the place, or the elements of the array, at `id` may not be written: a reason, and what to change.
-    fn why_read_only(&self, mut id: ExprId) -> Option<(String, Option<(Span, String)>)> {
+    /// Why the place, or the elements of the array, at `id` may not be written, and what to change if anything can be.
+    pub(super) fn why_read_only(&self, mut id: ExprId) -> Option<(ReadOnly, Option<StatementError>)> {
         loop {
             let (ty, node) = (self.ty(id), self.node(id));
             let local = if let Kind::Local(local) = node.kind { Some(self.local(local)) } else { None };
-            let subject = local.map_or("it".into(), |local| format!("`{}`", local.name));
-            let is_captured = |kind: &Kind| matches!(kind, Kind::Local(local) if self.is_capture(*local));
-            match (&node.kind, ty.head()) {
-                (kind, _) if is_captured(kind) => {
-                    return Some((format!("a closure only reads {subject}, which it captures"), None));
-                }
+            id = match (&node.kind, ty.head()) {
+                (Kind::Local(local), _) if let Some(capture) = self.capture(*local) => capture.value,
                 (_, Some(Head::View { writable: true } | Head::Ref { writable: true } | Head::Error)) => return None,
-                (
-                    Kind::Deref(base)
-                    | Kind::Field(base, _)
-                    | Kind::Index(base, _)
-                    | Kind::Element(base, _)
-                    | Kind::ViewOf(base),
-                    _,
-                ) => id = *base,
-                (Kind::FieldView(base, _), _) => id = *base,
-                (Kind::Slice(base, subscripts), _) if !subscripts.is_empty() => id = *base,
-                (_, Some(Head::View { .. } | Head::Ref { .. })) => {
-                    return Some((
-                        format!("{subject} is a read-only borrow"),
-                        local.map(|local| (local.span, "make this `&mut`".into())),
-                    ));
+                (Kind::Deref(base) | Kind::Field(base, _) | Kind::Index(base, _) | Kind::Element(base, _), _) => *base,
+                (Kind::ViewOf(base) | Kind::FieldView(base, _), _) => *base,
+                (Kind::Slice(base, subscripts), _) if !subscripts.is_empty() => *base,
+                _ if self.is_selection(id) => return Some((ReadOnly::Selection, None)),
+                _ if ty.is_borrow() => {
+                    let is_written = matches!(node.kind, Kind::Borrow(_) | Kind::Slice(..));
+                    let written = is_written.then_some(StatementError::DeclareMutBorrow { declared: node.span });
+                    let advice = local.map_or(written, |local| local.advice.clone());
+                    return Some((ReadOnly::Borrowed { name: local.map(|local| local.name.clone()) }, advice));
                 }
                 (Kind::Temporary(_, value), _)
                     if matches!(self.node(*value).kind, Kind::Scalar(_) | Kind::Bytes(_)) =>
                 {
-                    return Some(("it is a constant".into(), None));
+                    return Some((ReadOnly::Constant, None));
                 }
                 _ => {
                     let local = local.filter(|local| !local.mutable)?;
-                    return Some((
-                        format!("{subject} is not `mut`"),
-                        Some((local.span, format!("declare it as `mut {}`", local.name))),
-                    ));
+                    return Some((ReadOnly::NotMut { name: local.name.clone() }, local.advice.clone()));
                 }
-            }
+            };
         }
     }
 
-    pub(super) fn require_writable(&mut self, id: ExprId, action: &str) {
-        if let Some((reason, mend)) = self.why_read_only(id) {
-            let error = Diagnostic::refusal(self.span(id), format!("cannot {action} this: {reason}"));
-            let mend = mend.filter(|(span, _)| *span != self.span(id));
-            self.report(mend.into_iter().fold(error, |error, (span, role)| error.related(span, role)));
+    pub(super) fn advise(&mut self, local: LocalId, advice: Option<StatementError>) {
+        self.draft.locals[local.0 as usize].advice = advice;
+    }
+
+    pub(super) fn advise_mut(&mut self, local: LocalId) {
+        let (name, declared) = (self.local(local).name.clone(), self.local(local).span);
+        self.advise(local, Some(StatementError::DeclareMut { name, declared }));
+    }
+
+    /// A view or borrow that a pattern binds is read-only because its source is, so the source is what must change.
+    pub(super) fn advise_as_for_source(&mut self, pattern: &Pattern, source: ExprId) {
+        if let Pattern::Bind(local) = *pattern
+            && self.local(local).ty.is_borrow()
+        {
+            self.advise(local, self.why_read_only(source).and_then(|(_, advice)| advice));
+        }
+    }
+
+    /// Refuses an assignment to `id`, or a `&mut` of it, if it is read-only.
+    pub(super) fn require_writable(&mut self, id: ExprId, is_assignment: bool) {
+        if let Some((reason, advice)) = self.why_read_only(id) {
+            self.report(reason.at(self.span(id)).with(StatementError::NotWritable { is_assignment }).with_all(advice));
+        } else {
+            self.note_write(id);
         }
     }
 }

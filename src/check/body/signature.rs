@@ -1,18 +1,19 @@
 //! Signatures: what a function's parameters are, for its callers and for its own body.
 
 use super::Checker;
-use super::constants::Constness;
+use super::constants::{ConstValue, Constant};
 use super::names::Binding;
-use crate::check::Program;
 use crate::check::infer::{Class, Head, Ty};
-use crate::check::modules::{Def, ModuleId, ParamKind};
-use crate::syntax::ast::{self, Access, Extents, TypeKind};
+use crate::check::modules::{Def, ModuleId};
+use crate::check::overloads::{ParamKind, ParamType};
+use crate::check::{ConstArg, Program};
+use crate::syntax::ast::{self, Extents, TypeKind, ViewMode};
 use std::sync::Arc;
 
 /// How an argument becomes a parameter, beyond what the parameter's type says.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Passing {
-    AsTyped,
+pub(super) enum Coercion {
+    None,
     /// `&[T; ..]`
     AnyRank,
     /// A kernel's `&shared [T; n]`.
@@ -30,28 +31,38 @@ pub(super) enum Passing {
 }
 
 pub(super) struct Signature {
-    pub params: Vec<(Ty, Passing)>,
+    pub params: Vec<(Ty, Coercion)>,
     pub result: Ty,
 }
 
-pub(super) fn listed_extents(param: &ast::Param) -> &[ast::Expr] {
-    if let TypeKind::View(_, _, Extents::Listed(extents)) = &param.ty.kind { extents } else { &[] }
+pub(super) fn listed_extents<'p>(param: &'p ast::Param, ty: &Ty) -> &'p [ast::Expr] {
+    match &param.ty.kind {
+        TypeKind::View(_, _, Extents::Listed(extents)) if ty.is_array() => extents,
+        _ => &[],
+    }
 }
 
-fn passing(def: &Def, param: &ast::Param) -> Passing {
+fn coercion(def: &Def, param: &ast::Param) -> Coercion {
     match &param.ty.kind {
-        TypeKind::View(Access::Shared, ..) if def.is_kernel() => Passing::Shared,
-        TypeKind::View(_, _, Extents::AnyRank) => Passing::AnyRank,
+        TypeKind::View(ViewMode::Shared, ..) if def.is_kernel() => Coercion::Shared,
+        TypeKind::View(_, _, Extents::AnyRank) => Coercion::AnyRank,
         TypeKind::Named(path) if def.module == ModuleId::LIBRARY => match &*path.name.text {
-            "Count" => Passing::Count,
-            "Shape" => Passing::Shape,
-            "Nested" => Passing::Nested,
-            "Elements" => Passing::Elements,
-            "Owned" => Passing::Owned,
-            _ => Passing::AsTyped,
+            "Count" => Coercion::Count,
+            "Shape" => Coercion::Shape,
+            "Nested" => Coercion::Nested,
+            "Elements" => Coercion::Elements,
+            "Owned" => Coercion::Owned,
+            _ => Coercion::None,
         },
-        _ => Passing::AsTyped,
+        _ => Coercion::None,
     }
+}
+
+/// Whether its result is the library's `Ranked<T, { … }>` or `Real<T>`, which follows from the types of the arguments.
+pub(super) fn has_computed_result(def: &Def) -> bool {
+    let result = def.function().and_then(|function| function.result.as_ref()).map(|result| &result.kind);
+    def.module == ModuleId::LIBRARY
+        && matches!(result, Some(TypeKind::Named(path)) if matches!(&*path.name.text, "Ranked" | "Real"))
 }
 
 pub(super) fn bound_class(generic: &ast::Generic) -> Option<Class> {
@@ -74,47 +85,51 @@ impl Checker<'_> {
         let name = extent.bare_name()?;
         let taken = self.scopes.get(&name.text).is_some()
             || function.params.iter().any(|param| param.name.text == name.text)
-            || self.program.lookup(self.module, &name.text).iter().any(|(_, def)| def.is_const());
+            || self.lookup(&name.text).iter().any(|(_, def)| def.is_const());
         (!taken).then_some(name)
     }
 
     /// Resolves a signature in the current scope, which gains its `const` parameters and their extents.
-    /// `value_of` gives the value of `const` parameter number so-and-so, of the given type.
-    pub(super) fn signature(
-        &mut self,
-        def: &Def,
-        function: &ast::Function,
-        value_of: impl Fn(&Self, usize, &Ty) -> Constness,
-    ) -> Signature {
+    /// `consts` holds the values of those parameters, or nothing if they are not known.
+    pub(super) fn signature(&mut self, def: &Def, function: &ast::Function, consts: &[ConstArg]) -> Signature {
         let mut types: Vec<Option<Ty>> = vec![None; function.params.len()];
-        for (number, (at, param)) in function.params.iter().enumerate().filter(|(_, param)| param.is_const).enumerate()
+        for (number, (index, param)) in
+            function.params.iter().enumerate().filter(|(_, param)| param.is_const).enumerate()
         {
             let ty = self.type_of(&param.ty);
-            let value = value_of(self, number, &ty);
-            for (axis, extent) in listed_extents(param).iter().enumerate() {
+            let value = self.const_param_value(consts.get(number), &ty);
+            for (axis, extent) in listed_extents(param, &ty).iter().enumerate() {
                 if let Some(name) = self.binds_extent(function, extent) {
                     let value = match &value {
-                        Constness::Extents(extents) if axis < extents.len() => Constness::Value(super::Constant {
-                            adaptive: false,
-                            ..super::Constant::adaptive(extents[axis] as i64)
-                        }),
-                        _ => Constness::Unknown,
+                        ConstValue::Extents(extents) if axis < extents.len() => {
+                            ConstValue::Value(Constant { untyped: false, ..Constant::untyped(extents[axis] as i64) })
+                        }
+                        _ => ConstValue::Unknown,
                     };
                     self.scopes.bind(&name.text, Binding::ConstParam { id: None, ty: Ty::i64(), value });
                 }
             }
             self.scopes.bind(&param.name.text, Binding::ConstParam { id: None, ty: ty.clone(), value });
-            types[at] = Some(ty);
+            types[index] = Some(ty);
         }
         let resolve = |(param, ty): (&ast::Param, Option<Ty>)| {
-            (ty.unwrap_or_else(|| self.type_of(&param.ty)), passing(def, param))
+            (ty.unwrap_or_else(|| self.type_of(&param.ty)), coercion(def, param))
         };
         let params = function.params.iter().zip(types).map(resolve).collect();
-        Signature { params, result: function.result.as_ref().map_or(Ty::unit(), |result| self.value_type(result)) }
+        let is_open = |generic: &ast::Generic| {
+            generic.is_const
+                && self.scopes.generic(&generic.name.text).is_some_and(|ty| self.infer.number(&ty).is_none())
+        };
+        if has_computed_result(def) && def.item.generics.iter().any(is_open) {
+            return Signature { params, result: self.infer.fresh(Class::Any) };
+        }
+        // Only a native may give a view, which is of its argument.
+        let result_type = if def.native.is_some() { Self::type_of } else { Self::value_type };
+        Signature { params, result: function.result.as_ref().map_or(Ty::unit(), |result| result_type(self, result)) }
     }
 
     /// The kind of a value of this type, for choosing among overloads.
-    pub(super) fn kind_of(&self, ty: &Ty) -> ParamKind {
+    pub fn kind_of(&self, ty: &Ty) -> ParamKind {
         let ty = self.infer.shallow(ty);
         match ty.head() {
             None if self.infer.class(&ty) != Some(Class::Any) => ParamKind::Scalar,
@@ -124,36 +139,38 @@ impl Checker<'_> {
             Some(Head::Array) => ParamKind::Array,
             Some(Head::View { .. }) => ParamKind::View,
             Some(Head::Ref { .. }) => self.kind_of(&ty.parts()[0]),
-            Some(Head::Struct(head)) => ParamKind::Named(format!("{:?}", head.name)),
-            Some(other) => ParamKind::Named(format!("{other:?}")),
+            Some(Head::Struct(head)) => ParamKind::Struct(head.name.clone()),
+            Some(other) => ParamKind::Other(other.clone()),
         }
     }
 }
 
 impl Program {
-    pub(in crate::check) fn first_param(&mut self, def: &Arc<Def>) -> ParamKind {
-        if let Some(known) = self.first_params.get(&def.serial) {
-            return known.clone();
+    pub(in crate::check) fn param_types(&mut self, def: &Arc<Def>) -> Arc<[ParamType]> {
+        if let Some(known) = self.cache.results(def).and_then(|results| results.params.clone()) {
+            return known;
         }
-        let Some((function, first)) = def.function().and_then(|function| Some((function, function.params.first()?)))
-        else {
-            return ParamKind::Any;
-        };
+        let Some(function) = def.function() else { return Arc::default() };
         // A constant in the signature may call an overload of this very name.
-        self.first_params.insert(def.serial, ParamKind::Any);
-        let mut checker = Checker::new(self, def.module, def.item.name.span, 0);
+        let any = ParamType { kind: ParamKind::Any, ty: Ty::error(), is_generic: true };
+        self.cache.results_mut(def).params = Some(vec![any; function.params.len()].into());
+        let mut checker = Checker::for_item(self, def, def.item.name.span, 0);
         let generics = checker.generic_args(def, &[]);
-        let signature =
-            checker.inside(def, &generics, |checker| checker.signature(def, function, |_, _, _| Constness::Unknown));
+        let signature = checker.inside(def, &generics, |checker| checker.signature(def, function, &[]));
         let is_bounded = |path: &ast::Path| {
-            def.item.generics.iter().any(|own| own.name.text == path.name.text && own.bound.is_some())
+            def.item.generics.iter().any(|generic| generic.name.text == path.name.text && generic.bound.is_some())
         };
-        let kind = match (&first.ty.kind, &signature.params[0]) {
-            (_, (_, Passing::Shape | Passing::Nested)) => ParamKind::Any,
-            (TypeKind::Named(path), _) if is_bounded(path) => ParamKind::AnyScalar,
-            (_, (ty, _)) => checker.kind_of(ty),
+        let param_type = |(written, (ty, coercion)): (&ast::Param, &(Ty, Coercion))| {
+            let kind = match (&written.ty.kind, coercion) {
+                (_, Coercion::Shape | Coercion::Nested) => ParamKind::Any,
+                (TypeKind::Named(path), _) if is_bounded(path) => ParamKind::AnyScalar,
+                _ => checker.kind_of(ty),
+            };
+            let ty = if ty.is_array() { ty.with_head(Head::Array) } else { checker.infer.behind_borrow(ty) };
+            ParamType { kind, is_generic: checker.infer.any(&ty, &|part| part.head().is_none()), ty }
         };
-        self.first_params.insert(def.serial, kind.clone());
-        kind
+        let types: Arc<[ParamType]> = function.params.iter().zip(&signature.params).map(param_type).collect();
+        self.cache.results_mut(def).params = Some(types.clone());
+        types
     }
 }

@@ -1,13 +1,13 @@
 //! The inputs that start with a colon.
 
 use super::{Repl, Stop, picture, plot};
+use crate::cli::profile::{self, duration};
 use crate::cli::{borrowed, complain, pair, say};
 use gk::Target;
 use gk::unstable::{Timing, TokenKind, parses, tokens};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 /// What follows a command's name.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,13 +28,14 @@ pub struct Command {
 }
 
 #[rustfmt::skip]
-pub const COMMANDS: [Command; 16] = [
+pub const COMMANDS: [Command; 17] = [
     Command { name: "help", takes: Takes::Nothing, help: "show this list", perform: |_, _| help() },
     Command { name: "doc", takes: Takes::Name, help: "show an item's signature and documentation", perform: |repl, name| Ok(say(repl.workspace.doc(name)?)?) },
     Command { name: "type", takes: Takes::Code("EXPR"), help: "show an expression's type, without running it", perform: |repl, code| Ok(say(repl.workspace.type_of(code)?)?) },
-    Command { name: "vars", takes: Takes::Nothing, help: "list the variables", perform: |repl, _| repl.list_variables() },
+    Command { name: "vars", takes: Takes::Nothing, help: "list the variables", perform: |repl, _| Ok(repl.workspace.variables().iter().try_for_each(say)?) },
     Command { name: "show", takes: Takes::Code("ARRAY"), help: "draw a vector, a matrix or an image", perform: Repl::draw },
     Command { name: "time", takes: Takes::Code("STATEMENT"), help: "time a statement, apart from its compilation", perform: Repl::time },
+    Command { name: "profile", takes: Takes::Code("STATEMENT"), help: "run a statement, and show what each kernel costs", perform: Repl::profile },
     Command { name: "explain", takes: Takes::Kernel, help: "show a kernel's geometry, checks and resources", perform: Repl::explain },
     Command { name: "ir", takes: Takes::Kernel, help: "show its optimised form", perform: |repl, kernel| repl.emit(kernel, Target::Ir) },
     Command { name: "cuda", takes: Takes::Kernel, help: "show its CUDA C", perform: |repl, kernel| repl.emit(kernel, Target::Cuda) },
@@ -76,6 +77,8 @@ pub fn split(input: &str) -> Option<(&str, &str)> {
 
 /// The command of this name, or the only one that starts so.
 pub fn find(name: &str) -> Option<&'static Command> {
+    // This was short for `:ptx` before there was `:profile`.
+    let name = if name == "p" { "ptx" } else { name };
     let mut matching = COMMANDS.iter().filter(|command| command.name.starts_with(name));
     matching.next().filter(|_| matching.next().is_none())
 }
@@ -117,11 +120,9 @@ fn kernel_and_values(text: &str) -> Result<(&str, Values), Stop> {
     Ok((kernel, values))
 }
 
-fn duration(time: Duration) -> String {
-    let units = [("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9)];
-    let (unit, size) = units.into_iter().find(|(_, size)| time.as_secs_f64() >= *size).unwrap_or(units[3]);
-    let number = time.as_secs_f64() / size;
-    format!("{number:.*} {unit}", usize::from(number < 100.0) + usize::from(number < 10.0))
+/// A statement may lack its semicolon.
+fn ended(statement: &str) -> String {
+    if parses(statement) { statement.into() } else { format!("{statement}\n;") }
 }
 
 fn write_script(path: &Path, script: &str) -> std::io::Result<()> {
@@ -143,23 +144,11 @@ impl Repl {
             let advice = if near.is_empty() || name.is_empty() { "help".into() } else { near.join("` or `:") };
             return Err(Stop::Misuse(format!("there is no command `:{name}`; try `:{advice}`")));
         };
-        let is_empty = tokens(argument).all(|token| token.kind == TokenKind::Comment);
+        let is_empty = tokens(argument).all(|(kind, _)| kind == TokenKind::Comment);
         if command.takes != Takes::Device && is_empty != (command.takes == Takes::Nothing) {
             return Err(Stop::Misuse(format!("expected `{}`", command.usage())));
         }
         (command.perform)(self, argument)
-    }
-
-    fn list_variables(&self) -> Result<(), Stop> {
-        for variable in self.workspace.variables() {
-            say(format_args!(
-                "{}{}: {}",
-                if variable.mutable { "mut " } else { "" },
-                variable.name,
-                variable.description
-            ))?;
-        }
-        Ok(())
     }
 
     fn draw(&mut self, array: &str) -> Result<(), Stop> {
@@ -177,15 +166,18 @@ impl Repl {
     }
 
     fn time(&mut self, statement: &str) -> Result<(), Stop> {
-        let ended = if parses(statement) { statement.into() } else { format!("{statement}\n;") };
         self.muted.store(true, Relaxed);
-        let timing = self.workspace.time(&ended);
+        let timing = self.workspace.time(&ended(statement));
         self.muted.store(false, Relaxed);
         let Timing { compiling, variants, runs } = timing?;
         let [least, median, most] = [0, runs.len() / 2, runs.len() - 1].map(|at| duration(runs[at]));
         let plural = if variants == 1 { "" } else { "s" };
         say(format_args!("compile  {}, {variants} new variant{plural}", duration(compiling)))?;
         Ok(say(format_args!("run      {median}, the median of {} runs from {least} to {most}", runs.len()))?)
+    }
+
+    fn profile(&mut self, statement: &str) -> Result<(), Stop> {
+        Ok(self.workspace.profile(&ended(statement), profile::show)?)
     }
 
     fn explain(&mut self, text: &str) -> Result<(), Stop> {

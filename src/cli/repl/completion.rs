@@ -2,7 +2,7 @@
 
 use super::commands::{self, COMMANDS, Takes};
 use super::highlight::bracket_pairs;
-use gk::unstable::{Token, TokenKind, Workspace, tokens};
+use gk::unstable::{TokenKind, Workspace, tokens};
 use rustyline::completion::Pair;
 use std::path::Path;
 
@@ -23,8 +23,8 @@ fn paths(before: &str, typed: &str) -> Completion {
     let (folder, name) = typed.split_at(typed.rfind('/').map_or(0, |slash| slash + 1));
     let entries = Path::new(".").join(commands::path(folder)).read_dir().into_iter().flatten().flatten();
     let names = entries.filter_map(|entry| {
-        let own = entry.file_name().into_string().ok().filter(|own| !own.starts_with('.') || !name.is_empty())?;
-        Some(own + if entry.path().is_dir() { "/" } else { "" })
+        let file = entry.file_name().into_string().ok().filter(|file| !file.starts_with('.') || !name.is_empty())?;
+        Some(file + if entry.path().is_dir() { "/" } else { "" })
     });
     among(before, name, names.collect())
 }
@@ -42,6 +42,7 @@ fn last_operand(text: &str) -> &str {
             Some((open, _)) => *open,
             None if !last_word(rest).is_empty() => start - last_word(rest).len(),
             None if rest.ends_with('.') && !rest.ends_with("..") => start - 1,
+            None if rest.ends_with("::") => start - 2,
             None => return &text[start..],
         };
     }
@@ -49,8 +50,8 @@ fn last_operand(text: &str) -> &str {
 
 fn in_code(workspace: &Workspace, before: &str) -> Completion {
     match tokens(before).last() {
-        Some(Token { kind: TokenKind::OpenText, range }) => return paths(before, &before[range.start + 1..]),
-        Some(Token { kind: TokenKind::Comment, range }) if range.end == before.len() => return (range.end, vec![]),
+        Some((TokenKind::OpenText, range)) => return paths(before, &before[range.start + 1..]),
+        Some((TokenKind::Comment, range)) if range.end == before.len() => return (range.end, vec![]),
         _ => {}
     }
     let typed = last_word(before);

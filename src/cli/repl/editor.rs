@@ -3,7 +3,7 @@
 use super::interrupt::Interrupts;
 use super::{Repl, completion, highlight, inputs_in, is_incomplete};
 use crate::cli::terminal::{self, BOLD, DIM};
-use crate::cli::{FAULT, Failed, complain, say};
+use crate::cli::{FAULT, Failed, complain, fail, say};
 use etcetera::BaseStrategy;
 use gk::unstable::parses;
 use rustyline::completion::{Completer, Pair};
@@ -76,14 +76,13 @@ fn keep_history(editor: &mut Editor<Helper, FileHistory>, file: &Path) -> rustyl
 }
 
 fn unusable(error: ReadlineError) -> Failed {
-    complain(format_args!("error: cannot use the terminal: {error}"));
-    Failed(FAULT)
+    fail(FAULT, format_args!("cannot use the terminal: {error}"))
 }
 
 pub(super) fn converse(repl: Repl) -> Result<(), Failed> {
     let (version, device) = (env!("CARGO_PKG_VERSION"), repl.workspace.device()?);
     say(terminal::paint(DIM, &format!("gk {version} on {device}. Type :help for help.")))?;
-    let (interrupts, repl) = (Interrupts::catch(), RefCell::new(repl));
+    let (interrupts, repl) = (Interrupts::catch(repl.workspace.engine()), RefCell::new(repl));
     let config = Config::builder().completion_type(CompletionType::List).completion_show_all_if_ambiguous(true);
     let config = config.max_history_size(HISTORY_LENGTH).map_err(unusable)?.build();
     let mut editor = Editor::with_config(config).map_err(unusable)?;
@@ -109,8 +108,7 @@ pub(super) fn converse(repl: Repl) -> Result<(), Failed> {
         }
         let mut repl = repl.borrow_mut();
         repl.screen = editor.dimensions().map_or(repl.screen, |(columns, rows)| (columns.into(), rows.into()));
-        let engine = repl.workspace.engine().clone();
-        if !interrupts.stopping(&engine, || repl.answer(&inputs_in(&text)))? {
+        if !interrupts.stopping(|| repl.answer(&inputs_in(&text)))? {
             return Ok(());
         }
     }

@@ -9,7 +9,7 @@ mod picture;
 mod plot;
 
 use super::terminal::{self, DIM};
-use super::{FAULT, Failed, complain, say};
+use super::{FAULT, Failed, complain, fail, say};
 use gk::unstable::{Answer, Workspace, parses};
 use gk::{Builder, Error, ErrorKind};
 use std::io::{self, BufRead, IsTerminal, Write};
@@ -89,6 +89,8 @@ impl Repl {
     fn answer(&mut self, inputs: &[String]) -> Result<bool, Failed> {
         match inputs.iter().try_for_each(|input| self.perform(input)) {
             Ok(()) => {}
+            Err(Stop::Error(error)) if error.exit_status() == Some(0) => return Ok(false),
+            Err(Stop::Error(error)) if error.exit_status().is_some() => return Err(error.into()),
             Err(Stop::Error(error)) if error.kind() != ErrorKind::Cancelled => complain(error),
             Err(Stop::Error(_)) if self.at_terminal => complain("\rinterrupted"),
             Err(Stop::Error(output_closed)) => return Err(output_closed.into()),
@@ -102,10 +104,7 @@ impl Repl {
     fn read_pipe(mut self) -> Result<(), Failed> {
         let mut input = String::new();
         for line in io::stdin().lock().split(b'\n') {
-            let line = line.map_err(|error| {
-                complain(format_args!("error: cannot read standard input: {error}"));
-                Failed(FAULT)
-            })?;
+            let line = line.map_err(|error| fail(FAULT, format_args!("cannot read standard input: {error}")))?;
             let Ok(line) = str::from_utf8(&line) else {
                 complain("error: this input is not UTF-8");
                 input.clear();
@@ -122,10 +121,20 @@ impl Repl {
 
 pub fn run(builder: Builder) -> Result<(), Failed> {
     let muted = Arc::new(AtomicBool::new(false));
-    let is_muted = muted.clone();
-    let print = move |line: &str| if is_muted.load(Relaxed) { Ok(()) } else { writeln!(io::stdout().lock(), "{line}") };
-    let workspace = Workspace::new(&super::build(builder.on_print(print))?);
+    let unless_muted = |print: fn(&str) -> io::Result<()>| {
+        let muted = muted.clone();
+        move |text: &str| if muted.load(Relaxed) { Ok(()) } else { print(text) }
+    };
     let at_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
+    let mut builder = builder
+        .on_print(unless_muted(|line| writeln!(io::stdout().lock(), "{line}")))
+        .on_eprint(unless_muted(|line| writeln!(io::stderr().lock(), "{line}")));
+    // At a terminal a line is ended before the prompt, which would overwrite it.
+    if !at_terminal {
+        builder =
+            builder.on_write(unless_muted(|text| write!(io::stdout(), "{text}").and_then(|()| io::stdout().flush())));
+    }
+    let workspace = Workspace::new(&super::build(builder)?);
     let repl = Repl { workspace, muted, at_terminal, screen: (80, 24) };
     if at_terminal { editor::converse(repl) } else { repl.read_pipe() }
 }

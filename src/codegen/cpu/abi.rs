@@ -1,25 +1,46 @@
 //! How the host calls a kernel's machine code.
 
-use crate::ir::{Kernel, MemoryId, MemoryKind, SiteId, Stmt, each_statement};
+use crate::ir::{Kernel, Memory, SiteId, Stmt, TileOp, WARP, each_statement};
 use std::sync::atomic::AtomicBool;
 
 /// Runs a stretch of the space. It starts at `first` on the last axis, in the row whose other indices head `scratch`;
-/// crosses `row_ends` ends of rows; and stops before `end`. `first` is a multiple of the program's grain.
+/// crosses `row_ends` ends of rows; and stops before `end`. `first` is a multiple of the grain.
 ///
 /// `scratch` is the worker's own: [`Layout::fixed_bytes`], then a block's shared memory, then [`MARGIN`].
 pub type Entry =
-    unsafe extern "C" fn(frame: *const Frame, scratch: *mut u8, first: u64, row_ends: u64, end: u64) -> u64;
+    unsafe extern "C" fn(context: *const LaunchContext, scratch: *mut u8, first: u64, row_ends: u64, end: u64) -> u64;
 
-/// Prints a site's line, whose arguments are in the scratch. It answers whether to go on.
-pub type Printer = unsafe extern "C" fn(frame: *const Frame, scratch: *const u8, site: u64) -> bool;
+/// Prints a site's line, whose arguments are in the scratch. It returns whether the launch should continue.
+pub type Printer = unsafe extern "C" fn(context: *const LaunchContext, scratch: *const u8, site: u64) -> bool;
+
+/// Runs the [`TileCall`] of this number, whose words are in the scratch, where a report would be.
+pub type TileRunner = unsafe extern "C" fn(context: *const LaunchContext, scratch: *const u8, number: u64);
+
+/// An operation on tiles, for a whole block. Its words are the addresses of its tiles' memories, then those of the first
+/// thread's fragments, and then its tiles' values.
+#[derive(Clone)]
+pub struct TileCall {
+    pub op: TileOp,
+    pub threads: usize,
+    pub lanes: usize,
+    /// The size of one thread's local memory.
+    pub local_bytes: usize,
+}
+
+impl TileCall {
+    pub fn words(op: &TileOp) -> usize {
+        op.tiles().map(|tile| 1 + tile.values().count()).sum::<usize>() + op.fragments().count()
+    }
+}
 
 /// What all the workers of a launch share.
 #[repr(C)]
-pub struct Frame<'a> {
+pub struct LaunchContext<'a> {
     /// Set once a worker has failed.
     pub stop: AtomicBool,
     pub cancel: &'a AtomicBool,
     pub print: Printer,
+    pub tiles: TileRunner,
     /// Each axis's count, each parameter, each buffer, the offset of each shared memory that is sized at the launch,
     /// and the size of all shared memory.
     pub words: *const u64,
@@ -57,31 +78,37 @@ pub const SCRATCH_ALIGN: usize = 64;
 /// Local and shared memory have this much scratch on either side, so a masked access may span idle lanes there.
 pub const MARGIN: usize = 1024;
 
-/// Where things lie in a frame's words and in a worker's scratch.
+/// Where things lie in a context's words and in a worker's scratch.
 #[derive(Clone)]
 pub struct Layout {
     /// How many buffers the words hold.
     pub buffers: usize,
     /// Where a report is: the number of its arguments, then a word for each.
     pub report: usize,
+    /// Where a group's `f16`s are while they are converted.
+    pub halves: usize,
     pub fixed_bytes: usize,
+    pub tile_calls: Vec<TileCall>,
     axes: usize,
     parameters: usize,
 }
 
 impl Layout {
     pub fn new(kernel: &Kernel) -> Layout {
-        let buffer_end = |kind: &MemoryKind| if let MemoryKind::Global { buffer, .. } = kind { buffer + 1 } else { 0 };
-        let buffers = kernel.memories.iter().map(|memory| buffer_end(&memory.kind)).max().unwrap_or(0);
+        let buffers = kernel.memories.iter().filter_map(Memory::buffer).max().map_or(0, |last| last + 1);
         let mut most_args = 0;
         each_statement(&kernel.body, &mut |statement| {
             if let Stmt::Fault(report) | Stmt::Print(report) = statement {
                 most_args = most_args.max(report.args.len());
+            } else if let Stmt::Tiles(op, _) = statement {
+                most_args = most_args.max(TileCall::words(op));
             }
         });
         let (axes, parameters) = (kernel.space.axes.len(), kernel.parameters.len());
-        let mut layout = Layout { buffers, report: 8 * axes, fixed_bytes: 0, axes, parameters };
-        layout.reserve(8 * (axes + 1 + most_args) + MARGIN);
+        let mut layout =
+            Layout { buffers, report: 8 * axes, halves: 0, fixed_bytes: 0, tile_calls: Vec::new(), axes, parameters };
+        layout.reserve(8 * (axes + 1 + most_args));
+        layout.halves = layout.reserve(2 * WARP + MARGIN);
         layout
     }
 
@@ -104,13 +131,4 @@ impl Layout {
     pub fn shared_word(&self, sized: usize) -> usize {
         self.buffer_word(self.buffers) + sized
     }
-}
-
-/// The memories that the body reads or writes, in order.
-pub fn used_memories(kernel: &Kernel) -> Vec<MemoryId> {
-    let mut used = Vec::new();
-    each_statement(&kernel.body, &mut |statement| used.extend(statement.address().map(|at| at.memory)));
-    used.sort_unstable();
-    used.dedup();
-    used
 }

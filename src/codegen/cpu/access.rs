@@ -6,10 +6,12 @@ use crate::ir::{Address, Kernel, MemoryKind, Stmt};
 use crate::types::Scalar;
 
 /// How far to look into an index for its usual stride.
-const INDEX_DEPTH: u32 = 6;
+const INDEX_DEPTH: u32 = 8;
+/// The most bytes in a pixel whose channels are loaded by shuffles.
+pub const INTERLEAVED: i64 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
+pub enum AccessPattern {
     Uniform,
     Contiguous,
     /// Each lane is this many bytes after the one before.
@@ -21,62 +23,79 @@ pub enum Access {
 
 /// An address, for a group. Local memory interleaves the lanes, so that one index for all is a contiguous access.
 #[derive(Clone, Copy)]
-pub struct Placement {
+pub struct LaneAddress {
     pub scale: i64,
     pub offset: i64,
     /// What each lane adds to the address of the one before, apart from its index.
     pub lane_step: i64,
 }
 
-impl Placement {
-    pub fn of(kernel: &Kernel, at: &Address, ty: Scalar, lanes: usize) -> Placement {
-        let interleaved = lanes > 1 && matches!(kernel.memory(at.memory).kind, MemoryKind::Local(_));
+impl LaneAddress {
+    pub fn of(kernel: &Kernel, address: &Address, ty: Scalar, lanes: usize) -> LaneAddress {
+        let interleaved = lanes > 1 && kernel.memory(address.memory).is_local();
         let (factor, lane_step) = if interleaved { (lanes as i64, ty.size() as i64) } else { (1, 0) };
-        Placement { scale: at.scale.wrapping_mul(factor), offset: at.offset.wrapping_mul(factor), lane_step }
+        LaneAddress {
+            scale: address.scale.wrapping_mul(factor),
+            offset: address.offset.wrapping_mul(factor),
+            lane_step,
+        }
+    }
+
+    /// How many bytes apart the lanes are, for an index with this stride.
+    pub fn stride(self, of_index: i64) -> Option<i64> {
+        of_index.checked_mul(self.scale)?.checked_add(self.lane_step).filter(|bytes| bytes.unsigned_abs() < 1 << 40)
     }
 }
 
-impl Access {
-    pub fn of(kernel: &Kernel, divergence: &Divergence, at: &Address, ty: Scalar) -> Access {
-        let Placement { scale, lane_step, .. } = Placement::of(kernel, at, ty, divergence.lanes);
-        let bytes =
-            |stride: i64| stride.checked_mul(scale)?.checked_add(lane_step).filter(|all| all.unsigned_abs() < 1 << 40);
-        let size = ty.size() as i64;
-        match divergence.shape(at.index).stride().and_then(bytes) {
-            Some(0) => Access::Uniform,
-            Some(stride) if stride == size => Access::Contiguous,
-            Some(stride) => Access::Strided(stride),
-            None if scale == size
-                && usual_stride(&kernel.graph, at.index, &divergence.values, INDEX_DEPTH) == Some(1) =>
+impl AccessPattern {
+    pub fn of(kernel: &Kernel, divergence: &Divergence, address: &Address, ty: Scalar) -> AccessPattern {
+        let (lanes, size) = (LaneAddress::of(kernel, address, ty, divergence.lanes), ty.size() as i64);
+        match divergence.shape(address.index).stride().and_then(|stride| lanes.stride(stride)) {
+            Some(0) => AccessPattern::Uniform,
+            Some(stride) if stride == size => AccessPattern::Contiguous,
+            Some(stride) => AccessPattern::Strided(stride),
+            None if lanes.scale == size
+                && usual_stride(&kernel.graph, address.index, &divergence.values, INDEX_DEPTH) == Some(1) =>
             {
-                Access::MostlyContiguous
+                AccessPattern::MostlyContiguous
             }
-            None => Access::Scattered,
+            None => AccessPattern::Scattered,
         }
     }
 
     /// That of a load, a store or an atomic operation, with the type that it moves.
-    pub fn of_statement(kernel: &Kernel, divergence: &Divergence, statement: &Stmt) -> Option<(Access, Scalar)> {
-        let (Stmt::Load(value, at) | Stmt::Store(at, value) | Stmt::Atomic { result: value, at, .. }) = statement
+    pub fn of_statement(kernel: &Kernel, divergence: &Divergence, statement: &Stmt) -> Option<(AccessPattern, Scalar)> {
+        let (Stmt::Load(value, address) | Stmt::Store(address, value) | Stmt::Atomic { result: value, address, .. }) =
+            statement
         else {
             return None;
         };
         let ty = kernel.graph.ty(*value);
-        Some((Access::of(kernel, divergence, at, ty), ty))
+        Some((AccessPattern::of(kernel, divergence, address, ty), ty))
+    }
+
+    /// How many bytes apart the lanes are, if that is so in every group.
+    pub fn stride(self, ty: Scalar) -> Option<i64> {
+        match self {
+            AccessPattern::Uniform => Some(0),
+            AccessPattern::Contiguous => Some(ty.size() as i64),
+            AccessPattern::Strided(stride) => Some(stride),
+            AccessPattern::MostlyContiguous | AccessPattern::Scattered => None,
+        }
     }
 
     pub fn name(self) -> &'static str {
         match self {
-            Access::Uniform => "uniform",
-            Access::Contiguous => "contiguous",
-            Access::Strided(_) => "strided",
-            Access::MostlyContiguous => "mostly contiguous",
-            Access::Scattered => "scattered",
+            AccessPattern::Uniform => "uniform",
+            AccessPattern::Contiguous => "contiguous",
+            AccessPattern::Strided(_) => "strided",
+            AccessPattern::MostlyContiguous => "mostly contiguous",
+            AccessPattern::Scattered => "scattered",
         }
     }
 }
 
 /// Whether only one worker can reach the memory, which then lies in its scratch.
-pub fn is_private(kernel: &Kernel, at: &Address) -> bool {
-    matches!(kernel.memory(at.memory).kind, MemoryKind::Local(_) | MemoryKind::Shared(_))
+pub fn is_private(kernel: &Kernel, address: &Address) -> bool {
+    matches!(kernel.memory(address.memory).kind, MemoryKind::Local(_) | MemoryKind::Shared(_))
 }

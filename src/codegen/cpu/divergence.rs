@@ -1,22 +1,29 @@
-//! Finds, for one number of lanes, the shape of every value and variable, and where the lanes of a group part ways.
+//! Divergence analysis: finds, for one number of lanes, the shape of each value and variable, and what needs a mask.
+//!
+//! ```text
+//! v1 = 2 * i + n     linear, with stride 2
+//! v2 = load m0[v1]   varying
+//! if v2 < 0 { … }    masked
+//! ```
 
-use super::flow::{Flow, StmtId, falls_through};
+use super::flow::{Flow, falls_through};
+use super::packing::Packing;
 use super::shape::{Shape, shape_of};
-use crate::diagnostic::with_stack;
-use crate::ir::{For, Kernel, Label, MemoryKind, Stmt, Value, Var};
+use crate::diagnostic::{OrBug, with_stack};
+use crate::ir::{For, Kernel, Label, Stmt, StmtId, Value, Var, VarSet};
 use crate::types::arithmetic::Atomic;
-use fixedbitset::FixedBitSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub struct Divergence {
     pub lanes: usize,
     pub values: Vec<Shape>,
+    pub packing: Packing,
     variables: Vec<Option<Shape>>,
     /// The `Block`s that some lanes may leave before others.
     labels: FxHashSet<Label>,
     /// The `If`s and `For`s on whose condition lanes may disagree, and the `Set`s that must spare idle lanes.
     masked: FxHashSet<StmtId>,
-    /// For each statement that parts lanes, the variables that it sets and whose earlier content nobody needs.
+    /// For each divergent statement, the variables that it sets and that are dead before it.
     fresh: FxHashMap<StmtId, Vec<Var>>,
 }
 
@@ -25,27 +32,27 @@ impl Divergence {
         let graph = &kernel.graph;
         let mut values = vec![Shape::UNIFORM; graph.len()];
         for value in graph.values().filter(|value| graph.is_invariant(*value)) {
-            values[value.at()] = shape_of(graph, value, &values, lanes);
+            values[value.index()] = shape_of(graph, value, &values, lanes);
         }
         let space = &kernel.space;
         if let Some(index) = space.threads.map(|(thread, _)| thread).or(space.axes.last().map(|axis| axis.index)) {
-            values[index.at()] = Shape::counting(lanes);
+            values[index.index()] = Shape::counting(lanes);
         }
-        let (labels, masked, fresh) = Default::default();
-        let found = Divergence { lanes, values, variables: vec![None; kernel.variables.len()], labels, masked, fresh };
-        let mut walk = Walk { kernel, flow, found, places: Vec::new(), changed: lanes > 1 };
+        let (variables, (packing, labels, masked, fresh)) = (vec![None; kernel.variables.len()], Default::default());
+        let found = Divergence { lanes, values, packing, variables, labels, masked, fresh };
+        let mut walk = Walk { kernel, flow, found, points: Vec::new(), changed: lanes > 1 };
         while std::mem::take(&mut walk.changed) {
             walk.list(&kernel.body);
         }
-        walk.found
+        Divergence { packing: Packing::new(kernel, &walk.found), ..walk.found }
     }
 
     pub fn shape(&self, value: Value) -> Shape {
-        self.values[value.at()]
+        self.values[value.index()]
     }
 
     pub fn variable(&self, variable: Var) -> Shape {
-        self.variables[variable.0 as usize].unwrap_or(Shape::UNIFORM)
+        self.variables[variable.index()].unwrap_or(Shape::UNIFORM)
     }
 
     pub fn is_left_early(&self, label: Label) -> bool {
@@ -56,7 +63,7 @@ impl Divergence {
         self.masked.contains(&StmtId::of(statement))
     }
 
-    /// Whether fewer lanes may come out of a statement than went in, though some do.
+    /// Whether some lanes may break out of a statement while others continue after it.
     pub fn narrows(&self, flow: &Flow, statement: &Stmt) -> bool {
         flow.escapes(statement).iter().any(|label| self.is_left_early(*label))
     }
@@ -66,19 +73,19 @@ impl Divergence {
     }
 }
 
-/// A place around the current statement where idle lanes go on.
-struct Place<'k> {
+/// A reconvergence point around the current statement, where idle lanes become active again.
+struct Reconvergence<'k> {
     label: Option<Label>,
-    live: &'k FixedBitSet,
-    /// Whether any lane may be waiting there by now.
+    live: &'k VarSet,
+    /// Whether any lane may be waiting there while the current statement runs.
     occupied: bool,
 }
 
 struct Walk<'k> {
     kernel: &'k Kernel,
-    flow: &'k Flow,
+    flow: &'k Flow<'k>,
     found: Divergence,
-    places: Vec<Place<'k>>,
+    points: Vec<Reconvergence<'k>>,
     changed: bool,
 }
 
@@ -87,8 +94,8 @@ impl<'k> Walk<'k> {
         with_stack(|| list.iter().for_each(|statement| self.statement(statement)));
     }
 
-    fn is_awaited(&self, variable: usize) -> bool {
-        self.places.iter().any(|place| place.occupied && place.live.contains(variable))
+    fn is_awaited(&self, variable: Var) -> bool {
+        self.points.iter().any(|point| point.occupied && point.live.contains(variable))
     }
 
     fn mask(&mut self, statement: &Stmt) {
@@ -97,15 +104,15 @@ impl<'k> Walk<'k> {
 
     fn note_fresh(&mut self, statement: &Stmt) {
         let summary = self.flow.of(statement);
-        let unneeded = summary.assigned.difference(&summary.live_before).filter(|at| !self.is_awaited(*at));
-        let fresh = unneeded.map(|at| Var(at as u32)).collect();
+        let mut fresh = summary.assigned.without(&summary.live.before);
+        fresh.retain(|variable| !self.is_awaited(*variable));
         self.found.fresh.insert(StmtId::of(statement), fresh);
     }
 
-    fn within(&mut self, place: Place<'k>, list: &'k [Stmt]) {
-        self.places.push(place);
+    fn within(&mut self, point: Reconvergence<'k>, list: &'k [Stmt]) {
+        self.points.push(point);
         self.list(list);
-        self.places.pop();
+        self.points.pop();
     }
 
     fn statement(&mut self, statement: &'k Stmt) {
@@ -115,12 +122,14 @@ impl<'k> Walk<'k> {
         let (result, shape) = match statement {
             Stmt::Let(value) => (value, shape_of(&kernel.graph, *value, &self.found.values, self.found.lanes)),
             Stmt::Get(value, variable) => (value, self.found.variable(*variable)),
-            Stmt::Load(result, at) | Stmt::Atomic { result, op: Atomic::Load, at, .. } => {
-                let is_local = matches!(kernel.memory(at.memory).kind, MemoryKind::Local(_));
-                (result, uniform_if(is_uniform(&at.index) && !is_local))
+            Stmt::Load(result, address) | Stmt::Atomic { result, op: Atomic::Load, address, .. } => {
+                let is_local = kernel.memory(address.memory).is_local();
+                (result, uniform_if(is_uniform(&address.index) && !is_local))
             }
             Stmt::Atomic { result, .. } => (result, Shape::Varying),
             Stmt::Shuffle { result, value, lane, .. } => (result, uniform_if(is_uniform(value) || is_uniform(lane))),
+            Stmt::Ballot { result, .. } => (result, Shape::UNIFORM),
+            Stmt::WarpProduct { result, .. } => (result, Shape::Varying),
             Stmt::Set(variable, value) => return self.set(statement, *variable, *value),
             Stmt::If { test, then, otherwise, .. } => {
                 let summary = flow.of(statement);
@@ -129,16 +138,16 @@ impl<'k> Walk<'k> {
                     self.mask(statement);
                     self.note_fresh(statement);
                 }
-                self.within(Place { label: None, live: &summary.live_inside, occupied }, then);
+                self.within(Reconvergence { label: None, live: &summary.live.inside, occupied }, then);
                 let occupied = occupied && falls_through(then);
-                return self.within(Place { label: None, live: &summary.live_after, occupied }, otherwise);
+                return self.within(Reconvergence { label: None, live: &summary.live.after, occupied }, otherwise);
             }
             Stmt::Block(label, body) => {
                 if self.found.is_left_early(*label) {
                     self.note_fresh(statement);
                 }
-                let live = &flow.of(statement).live_after;
-                return self.within(Place { label: Some(*label), live, occupied: false }, body);
+                let live = &flow.of(statement).live.after;
+                return self.within(Reconvergence { label: Some(*label), live, occupied: false }, body);
             }
             Stmt::Break(label, _) => return self.leave(*label),
             Stmt::Loop(body) => {
@@ -146,35 +155,37 @@ impl<'k> Walk<'k> {
                 return self.list(body);
             }
             Stmt::For(counted) => return self.counted(statement, counted),
-            _ => return,
+            Stmt::Store(..) | Stmt::Tiles(..) | Stmt::Fence | Stmt::Fault(_) | Stmt::Print(_) | Stmt::Barrier(..) => {
+                return;
+            }
+            Stmt::Require(..) | Stmt::Uniform { .. } => return,
         };
-        self.found.values[result.at()] = shape;
+        self.found.values[result.index()] = shape;
     }
 
     fn set(&mut self, statement: &Stmt, variable: Var, value: Value) {
-        let at = variable.0 as usize;
-        if self.is_awaited(at) {
+        if self.is_awaited(variable) {
             self.mask(statement);
         }
         let shape = if self.found.is_masked(statement) { Shape::Varying } else { self.found.shape(value) };
-        let joined = Some(self.found.variables[at].map_or(shape, |known| known.join(shape)));
-        self.changed |= std::mem::replace(&mut self.found.variables[at], joined) != joined;
+        let joined = Some(self.found.variables[variable.index()].map_or(shape, |known| known.join(shape)));
+        self.changed |= std::mem::replace(&mut self.found.variables[variable.index()], joined) != joined;
     }
 
     fn leave(&mut self, label: Label) {
-        let Some(target) = self.places.iter().rposition(|place| place.label == Some(label)) else { return };
-        if self.places[target + 1..].iter().any(|place| place.occupied) {
-            self.places[target].occupied = true;
+        let target = self.points.iter().rposition(|point| point.label == Some(label)).or_bug("a break has no block");
+        if self.points[target + 1..].iter().any(|point| point.occupied) {
+            self.points[target].occupied = true;
             self.changed |= self.found.labels.insert(label);
         }
     }
 
-    /// Lanes that left in an earlier round wait during the whole of this one.
+    /// Lanes that left in an earlier iteration wait during the whole of this one.
     fn enter_loop(&mut self, statement: &Stmt) {
         let escapes = &self.flow.of(statement).escapes;
-        for place in &mut self.places {
-            place.occupied |=
-                place.label.is_some_and(|label| escapes.contains(&label) && self.found.is_left_early(label));
+        for point in &mut self.points {
+            point.occupied |=
+                point.label.is_some_and(|label| escapes.contains(&label) && self.found.is_left_early(label));
         }
     }
 
@@ -188,9 +199,9 @@ impl<'k> Walk<'k> {
             self.mask(statement);
             self.note_fresh(statement);
         }
-        self.found.values[counted.index.at()] = index;
+        self.found.values[counted.index.index()] = index;
         self.enter_loop(statement);
         let occupied = self.found.is_masked(statement);
-        self.within(Place { label: None, live: &summary.live_after, occupied }, &counted.body);
+        self.within(Reconvergence { label: None, live: &summary.live.after, occupied }, &counted.body);
     }
 }

@@ -6,31 +6,33 @@
 
 pub mod abi;
 mod access;
+mod bundles;
 mod cost;
-mod deferred;
 mod divergence;
 mod emit;
+mod findings;
 mod flow;
 mod order;
-pub mod prefetch;
+mod packing;
+pub mod patch;
+mod prefetch;
+mod ramp;
 mod regions;
+mod rematerialise;
 mod shape;
 mod storage;
 
-use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Legal, Stmt, each_statement};
+use crate::diagnostic::{OrBug, Result};
+use crate::ir::{Legal, Stmt};
 use abi::Layout;
-use access::Access;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
-use std::fmt::Display;
+pub use findings::Findings;
+use std::sync::atomic::AtomicBool;
 
-/// A thread that runs no more statements than this ends soon, with no need to look whether it should stop.
+/// A thread that runs no more statements than this ends soon, and need not poll for a stop.
 const SHORT_WORK: u128 = 1 << 16;
-
-/// Each a topic, and what was found or chosen.
-pub type Findings = Vec<(&'static str, String)>;
 
 /// The processor to generate code for.
 #[derive(Clone)]
@@ -40,16 +42,8 @@ pub struct Target {
     pub lanes: Option<usize>,
 }
 
-pub fn failure(reason: impl Display) -> Diagnostic {
-    Diagnostic::fault(format!("cannot compile for this processor: {reason}"))
-}
-
 impl Target {
-    pub fn host() -> Result<Target> {
-        Target::new(cranelift_native::builder().map_err(failure)?)
-    }
-
-    pub fn new(processor: isa::Builder) -> Result<Target> {
+    pub fn new(processor: isa::Builder, lanes: Option<usize>) -> Target {
         let mut flags = settings::builder();
         let verify = if cfg!(debug_assertions) { "true" } else { "false" };
         let chosen = [
@@ -59,13 +53,24 @@ impl Target {
             ("probestack_strategy", "inline"),
             ("unwind_info", "false"),
         ];
-        chosen.into_iter().try_for_each(|(name, value)| flags.set(name, value)).map_err(failure)?;
-        Ok(Target { isa: processor.finish(settings::Flags::new(flags)).map_err(failure)?, lanes: None })
+        chosen.into_iter().for_each(|(name, value)| flags.set(name, value).ok().or_bug("Cranelift lacks a setting"));
+        Target {
+            isa: processor.finish(settings::Flags::new(flags)).ok().or_bug("Cranelift refuses its settings"),
+            lanes,
+        }
+    }
+
+    /// Whether the processor converts vectors of `f16`, which Cranelift does not ask.
+    fn converts_halves(&self) -> bool {
+        let has_vex = self.isa.isa_flags().iter().any(|flag| flag.name == "has_avx" && flag.as_bool() == Some(true));
+        #[cfg(target_arch = "x86_64")]
+        let has_vex = has_vex && std::arch::is_x86_feature_detected!("f16c");
+        has_vex
     }
 }
 
 /// What a launch has to know of a generated function.
-pub struct Program {
+pub struct LaunchInfo {
     pub layout: Layout,
     /// Work is dealt out in multiples of this many points of the last axis.
     pub grain: u64,
@@ -79,43 +84,21 @@ pub struct Program {
 }
 
 /// The function is an [`abi::Entry`]. It holds the addresses of the kernel's constant memories.
-pub fn generate(kernel: &Legal, target: &Target) -> (Function, Program) {
+pub fn generate(kernel: &Legal, target: &Target, cancel: &AtomicBool) -> Result<(Function, LaunchInfo)> {
     let flow = flow::Flow::new(kernel);
     let (divergence, cost) = cost::choose_lanes(kernel, &flow, target.lanes);
     let mut layout = Layout::new(kernel);
-    let (function, of_blocks) = emit::function(kernel, &flow, &divergence, &*target.isa, &mut layout);
+    let (function, of_blocks) = emit::function(kernel, &flow, &divergence, target, &mut layout, cancel)?;
     let has_blocks = kernel.space.threads.is_some();
     let grain = if has_blocks { 1 } else { divergence.lanes as u64 };
     let is_atomic = |statement: &Stmt| matches!(statement, Stmt::Atomic { .. });
-    let program = Program {
+    let info = LaunchInfo {
         layout,
         grain,
         grain_cost: cost * grain as f64,
-        is_predictable: cost::most_work(&kernel.graph, &kernel.body) <= SHORT_WORK,
-        may_wait: has_blocks && kernel.contains(|own| matches!(own, Stmt::Loop(_)) && own.contains(&is_atomic)),
-        findings: [findings(kernel, &divergence), of_blocks].concat(),
+        is_predictable: flow.whole.inner_work <= SHORT_WORK,
+        may_wait: has_blocks && kernel.contains(|outer| matches!(outer, Stmt::Loop(_)) && outer.contains(&is_atomic)),
+        findings: [findings::findings(kernel, &flow, &divergence, target.lanes.is_none()), of_blocks].concat(),
     };
-    (function, program)
-}
-
-fn findings(kernel: &Legal, divergence: &divergence::Divergence) -> Findings {
-    let mut accesses = std::collections::BTreeMap::<&str, usize>::new();
-    let [mut branches, mut blends, mut checks] = [0; 3];
-    each_statement(&kernel.body, &mut |statement| {
-        if let Some((access, _)) = Access::of_statement(kernel, divergence, statement) {
-            *accesses.entry(access.name()).or_default() += 1;
-        }
-        match statement {
-            _ if statement.as_check().is_some() => checks += 1,
-            Stmt::Set(..) => blends += usize::from(divergence.is_masked(statement)),
-            _ => branches += usize::from(divergence.is_masked(statement)),
-        }
-    });
-    let mut findings = vec![("lanes", divergence.lanes.to_string()), ("checks", checks.to_string())];
-    if divergence.lanes > 1 {
-        let accesses: Vec<String> = accesses.iter().map(|(name, count)| format!("{count} {name}")).collect();
-        findings.push(("accesses", accesses.join(", ")));
-        findings.extend([("masked branches", branches.to_string()), ("blended assignments", blends.to_string())]);
-    }
-    findings
+    Ok((function, info))
 }

@@ -1,11 +1,15 @@
-//! Splits a block kernel at its barriers into regions, each of which is a loop over the block's threads.
+//! Splits a block kernel at its barriers and its operations on tiles into regions, each a loop over the block's threads.
 //!
-//! Control around a barrier, and whatever is plainly the same for the whole block, runs once. A thread that breaks out
+//! ```text
+//! A; barrier; B    →    for each thread { A }; for each thread { B }
+//! ```
+//!
+//! Control around a barrier, and whatever is provably the same for the whole block, runs once. A thread that breaks out
 //! of its region is *parked* until the end of the `Block` that it names, and the regions on the way there skip it.
 
 use super::flow::Flow;
 use crate::diagnostic::with_stack;
-use crate::ir::{Kernel, Label, MemoryKind, Scope, Stmt, Value, Var};
+use crate::ir::{Kernel, Label, Scope, Stmt, TileOp, Value, Var};
 use rustc_hash::FxHashSet;
 
 pub enum Step<'k> {
@@ -15,6 +19,8 @@ pub enum Step<'k> {
     /// An `If`, a `Block` or a loop, with the steps for each of its lists.
     Control(Control<'k>),
     Break(Label),
+    /// An operation on tiles, and whether threads may be parked before it.
+    Tiles(&'k TileOp, bool),
 }
 
 #[derive(Default)]
@@ -44,11 +50,11 @@ pub struct Regions<'k> {
 }
 
 impl<'k> Regions<'k> {
-    pub fn new(kernel: &'k Kernel, flow: &'k Flow) -> Regions<'k> {
+    pub fn new(kernel: &'k Kernel, flow: &'k Flow<'k>) -> Regions<'k> {
         let (steps, once, parking, per_thread) = Default::default();
         let found = Regions { steps, once, parking, per_thread };
         let mut split = Split { kernel, flow, found, labels: Vec::new(), parked: Vec::new() };
-        // Each round starts from what the one before has learned cannot be done once.
+        // Each sweep may find more that cannot be done once for the block.
         loop {
             let known = (split.found.parking.len(), split.found.per_thread.len());
             split.found.once = kernel.space.axes.iter().map(|axis| axis.index).collect();
@@ -63,7 +69,7 @@ impl<'k> Regions<'k> {
     pub fn is_split(&self) -> bool {
         let mut stretches = 0;
         each_step(&self.steps, &mut |step| match step {
-            Step::Region(_) => stretches += 1,
+            Step::Region(_) | Step::Tiles(..) => stretches += 1,
             Step::Control(control) => stretches += usize::from(control.statement.is_loop()),
             Step::Once(_) | Step::Break(_) => {}
         });
@@ -83,7 +89,7 @@ pub fn each_step<'s, 'k>(steps: &'s [Step<'k>], visit: &mut impl FnMut(&'s Step<
 
 struct Split<'k> {
     kernel: &'k Kernel,
-    flow: &'k Flow,
+    flow: &'k Flow<'k>,
     found: Regions<'k>,
     /// The `Block`s around the current statement, the innermost last.
     labels: Vec<Label>,
@@ -122,6 +128,7 @@ impl<'k> Split<'k> {
                 self.close(&mut open, &mut steps, None);
                 match statement {
                     Stmt::Barrier(..) => {}
+                    Stmt::Tiles(op, _) => steps.push(Step::Tiles(op, !self.parked.is_empty())),
                     Stmt::Break(label, _) => steps.push(Step::Break(*label)),
                     _ => steps.push(Step::Control(with_stack(|| self.control(statement)))),
                 }
@@ -141,9 +148,9 @@ impl<'k> Split<'k> {
             Stmt::Set(variable, value) => {
                 is_shared(variable) && self.is_once(*value) && self.parked.is_empty() && open.exits.is_empty()
             }
-            Stmt::Load(_, at) => {
-                let is_local = matches!(self.kernel.memory(at.memory).kind, MemoryKind::Local(_));
-                self.is_once(at.index) && !is_local && !open.has_effects
+            Stmt::Load(_, address) => {
+                let is_local = self.kernel.memory(address.memory).is_local();
+                self.is_once(address.index) && !is_local && !open.has_effects
             }
             _ => false,
         }
@@ -152,13 +159,14 @@ impl<'k> Split<'k> {
     fn is_control(&self, statement: &Stmt, open: &Open) -> bool {
         match statement {
             Stmt::Barrier(scope, _) => *scope == Scope::Block,
+            Stmt::Tiles(..) => true,
             // The whole block may jump only if it passes no place where threads are parked.
             Stmt::Break(label, _) => {
                 let mut passed = self.labels.iter().rev().take_while(|inner| *inner != label);
                 !passed.any(|inner| self.parked.contains(inner) || open.exits.contains(inner))
             }
             Stmt::If { test, .. } if self.is_once(*test) && !self.flow.escapes(statement).is_empty() => true,
-            _ => statement.lists().next().is_some() && self.flow.of(statement).has_block_barrier,
+            _ => statement.is_compound() && self.flow.of(statement).has_block_barrier,
         }
     }
 
@@ -168,8 +176,8 @@ impl<'k> Split<'k> {
             Stmt::Let(_) | Stmt::Get(..) | Stmt::Load(..) => {}
             _ => open.has_effects = true,
         }
-        if statement.lists().next().is_some() {
-            self.found.per_thread.extend(self.flow.of(statement).assigned.ones().map(|at| Var(at as u32)));
+        if statement.is_compound() {
+            self.found.per_thread.extend(self.flow.of(statement).assigned.members());
         }
         open.exits.extend(self.flow.escapes(statement));
         open.statements.push(statement);

@@ -21,7 +21,7 @@ pub enum Shape {
 impl Shape {
     pub const UNIFORM: Shape = Shape::Linear { stride: 0, zeros: 0 };
 
-    fn linear(stride: Option<i64>, zeros: u32) -> Shape {
+    pub fn linear(stride: Option<i64>, zeros: u32) -> Shape {
         match stride {
             Some(stride) if stride.unsigned_abs() <= MAX_STRIDE => Shape::Linear { stride, zeros: zeros.min(64) },
             _ => Shape::Varying,
@@ -51,15 +51,13 @@ impl Shape {
     }
 
     pub fn plus(self, factor: i64, other: Shape) -> Shape {
-        let stride = self.stride().zip(other.stride()).map(|(own, other)| own + factor * other);
+        let stride = self.stride().zip(other.stride()).map(|(a, b)| a + factor * b);
         Shape::linear(stride, self.zeros().min(other.zeros()))
     }
 
     fn times(self, factor: i64) -> Shape {
-        Shape::linear(
-            self.stride().and_then(|stride| stride.checked_mul(factor)),
-            self.zeros() + factor.trailing_zeros(),
-        )
+        let stride = self.stride().and_then(|stride| stride.checked_mul(factor));
+        Shape::linear(stride, self.zeros() + factor.trailing_zeros())
     }
 
     /// The number of low bits in which the lanes differ, if they agree in all the others.
@@ -88,7 +86,7 @@ pub fn extension(graph: &Graph, value: Value, shape: Shape, lanes: usize) -> Opt
 /// The shape of a computed value, given those of its operands.
 pub fn shape_of(graph: &Graph, value: Value, shapes: &[Shape], lanes: usize) -> Shape {
     let (op, ty) = (graph.op(value), graph.ty(value));
-    let shape = |operand: Value| shapes[operand.at()];
+    let shape = |operand: Value| shapes[operand.index()];
     let uniform = op.operands().all(|operand| shape(operand).is_uniform());
     let counts = ty.is_int() && ty.size() >= 4;
     let found = match op {
@@ -121,9 +119,9 @@ pub fn shape_of(graph: &Graph, value: Value, shapes: &[Shape], lanes: usize) -> 
 
 fn binary(graph: &Graph, op: Binary, a: Value, b: Value, shapes: &[Shape], lanes: usize) -> Shape {
     let commutes = matches!(op, Binary::Mul | Binary::And | Binary::Or | Binary::Xor);
-    let swaps = commutes && (graph.constant(a).is_some() || !shapes[b.at()].is_uniform());
+    let swaps = commutes && (graph.constant(a).is_some() || !shapes[b.index()].is_uniform());
     let (a, b) = if swaps { (b, a) } else { (a, b) };
-    let (left, right, ty) = (shapes[a.at()], shapes[b.at()], graph.ty(a));
+    let (left, right, ty) = (shapes[a.index()], shapes[b.index()], graph.ty(a));
     let count = graph.constant(b).map(|count| count as u32 & (ty.bits() - 1));
     let uniform = left.is_uniform() && right.is_uniform();
     let aligned = left.is_on_one_side(right, lanes);
@@ -148,7 +146,7 @@ fn binary(graph: &Graph, op: Binary, a: Value, b: Value, shapes: &[Shape], lanes
 
 /// The stride that an index has in most groups, if it is a linear one that has been clamped or wrapped.
 pub fn usual_stride(graph: &Graph, value: Value, shapes: &[Shape], depth: u32) -> Option<i64> {
-    if let Some(stride) = shapes[value.at()].stride() {
+    if let Some(stride) = shapes[value.index()].stride() {
         return Some(stride);
     }
     let depth = depth.checked_sub(1)?;
@@ -158,8 +156,11 @@ pub fn usual_stride(graph: &Graph, value: Value, shapes: &[Shape], depth: u32) -
         Op::Unary(Unary::Abs, a) => usual(a),
         Op::Binary(Binary::Add, a, b) => usual(a)?.checked_add(usual(b)?),
         Op::Binary(Binary::Sub, a, b) => usual(a)?.checked_sub(usual(b)?),
-        Op::Binary(Binary::Mul, a, b) => usual(a)?.checked_mul(graph.constant(b)? as i64),
-        Op::Binary(Binary::Rem | Binary::And, a, b) if shapes[b.at()].is_uniform() => usual(a),
+        // This is the quotient that a remainder by a uniform number takes away.
+        Op::Binary(Binary::MulHi, ..) => Some(0),
+        Op::Binary(Binary::Mul, a, b) if let Some(factor) = graph.constant(b) => usual(a)?.checked_mul(factor as i64),
+        Op::Binary(Binary::Mul | Binary::Shr, a, b) => (usual(a)? == 0 && usual(b)? == 0).then_some(0),
+        Op::Binary(Binary::Rem | Binary::And, a, b) if shapes[b.index()].is_uniform() => usual(a),
         Op::Binary(Binary::Min | Binary::Max, a, b) | Op::Select(_, a, b) => Some(usual(a)?.max(usual(b)?)),
         _ => None,
     }

@@ -1,10 +1,10 @@
 //! What a block's threads keep in the scratch from one region to the next.
 
 use super::abi::Layout;
-use super::deferred::Deferred;
 use super::divergence::Divergence;
 use super::flow::Flow;
 use super::regions::{Region, Regions, Step, each_step};
+use super::rematerialise::Rematerialised;
 use super::shape::Shape;
 use crate::ir::{Kernel, Stmt, Value, Var, each_statement};
 use crate::types::Scalar;
@@ -35,10 +35,10 @@ impl Region<'_> {
         kernel: &Kernel,
         regions: &Regions,
         divergence: &Divergence,
-        deferred: &Deferred,
+        remat: &Rematerialised,
     ) -> Vec<Value> {
         let graph = &kernel.graph;
-        let is_pattern = |value: Value| divergence.shape(value) == Shape::Varying && deferred.pattern(value).is_some();
+        let is_pattern = |value: Value| divergence.shape(value) == Shape::Varying && remat.pattern(value).is_some();
         let mut known: FxHashSet<Value> = kernel.space.threads.iter().map(|(thread, _)| *thread).collect();
         let mut used = Vec::new();
         self.each_statement(|statement| {
@@ -48,15 +48,18 @@ impl Region<'_> {
                 used.extend(graph.op(value).operands().filter(|_| !is_pattern(value)));
             }
         });
-        let mut imports = Vec::new();
+        let (mut imports, mut ramps) = (Vec::new(), FxHashSet::default());
         while let Some(value) = used.pop() {
+            if let Some(ramp) = remat.ramp(value).filter(|_| ramps.insert(value)) {
+                ramp.inputs(&mut used);
+            }
             if graph.is_invariant(value) || regions.once.contains(&value) || is_pattern(value) || !known.insert(value) {
                 continue;
             }
-            if deferred.is_lazy(value) || deferred.is_formula(value) {
+            if remat.is_lazy(value) || remat.is_formula(value) {
                 used.extend(graph.op(value).operands());
             }
-            if !deferred.is_lazy(value) {
+            if !remat.is_lazy(value) {
                 imports.push(value);
             }
         }
@@ -71,7 +74,7 @@ impl Storage {
         flow: &Flow,
         regions: &Regions,
         divergence: &Divergence,
-        deferred: &Deferred,
+        remat: &Rematerialised,
         layout: &mut Layout,
     ) -> Storage {
         let threads = kernel.space.threads.map_or(1, |(_, threads)| threads).next_multiple_of(divergence.lanes);
@@ -80,8 +83,8 @@ impl Storage {
         each_step(&regions.steps, &mut |step| match step {
             Step::Region(region) => {
                 count += 1;
-                let imports = region.imports(kernel, regions, divergence, deferred);
-                values.extend(imports.into_iter().filter(|value| !deferred.is_formula(*value)));
+                let imports = region.imports(kernel, regions, divergence, remat);
+                values.extend(imports.into_iter().filter(|value| !remat.is_formula(*value)));
                 region.each_statement(|statement| {
                     if let Stmt::Get(_, variable) | Stmt::Set(variable, _) = *statement
                         && *first_region.entry(variable).or_insert(count) != count
@@ -93,9 +96,10 @@ impl Storage {
             Step::Control(control) => {
                 control.statement.each_use(|value| values.push(value));
                 if control.statement.is_loop() {
-                    variables.extend(flow.of(control.statement).live_inside.ones().map(|at| Var(at as u32)));
+                    variables.extend(flow.of(control.statement).live.inside.members());
                 }
             }
+            Step::Tiles(op, _) => values.extend(op.values()),
             Step::Once(_) | Step::Break(_) => {}
         });
         let mut storage = Storage { parked: layout.reserve(4 * threads), ..Storage::default() };
@@ -106,7 +110,7 @@ impl Storage {
             storage.values.entry(value).or_insert_with(|| array(kernel.graph.ty(value)));
         }
         for variable in variables.into_iter().filter(|variable| regions.per_thread.contains(variable)) {
-            storage.variables.entry(variable).or_insert_with(|| array(kernel.variables[variable.0 as usize]));
+            storage.variables.entry(variable).or_insert_with(|| array(kernel.variables[variable.index()]));
         }
         storage
     }

@@ -3,12 +3,13 @@
 //! Each scalar type has a C type of its own name. Integer arithmetic is unsigned unless it is known not to wrap.
 
 use crate::check::native::Approximation;
+use crate::diagnostic::bug;
 use crate::ir::{Graph, Interval, Op, Value};
 use crate::types::Scalar::{self, *};
 use crate::types::arithmetic::{Binary, Unary};
 
-/// A piece of C, and the range of its value if it is an integer.
-pub struct Term {
+/// A C expression, with the range of its value if it is an integer.
+pub struct CExpr {
     pub text: String,
     pub range: Interval,
 }
@@ -76,7 +77,7 @@ fn unary(op: Unary, ty: Scalar, a: &str) -> String {
     }
 }
 
-pub fn binary(op: Binary, ty: Scalar, left: &Term, right: &Term) -> String {
+pub fn binary(op: Binary, ty: Scalar, left: &CExpr, right: &CExpr) -> String {
     let (a, b, symbol, word) = (&left.text, &right.text, op.symbol(), word(ty));
     let may_be = |number: i128| Interval::exactly(number).within(right.range);
     match op {
@@ -99,11 +100,10 @@ pub fn binary(op: Binary, ty: Scalar, left: &Term, right: &Term) -> String {
         Binary::Shr => format!("({ty})({a} >> ({b} & {}))", ty.bits() - 1),
         Binary::Min | Binary::Max => format!("({a} {} {b} ? {a} : {b})", if op == Binary::Min { '<' } else { '>' }),
         Binary::MulHi => match ty {
-            I64 | U64 | I32 | U32 => format!(
-                "__{}mul{}hi({a}, {b})",
-                if ty.is_signed() { "" } else { "u" },
-                if ty.size() == 8 { "64" } else { "" }
-            ),
+            I32 => format!("__mulhi({a}, {b})"),
+            U32 => format!("__umulhi({a}, {b})"),
+            I64 => format!("__mul64hi({a}, {b})"),
+            U64 => format!("__umul64hi({a}, {b})"),
             _ => format!("({ty})((u32){a} * (u32){b} >> {})", ty.bits()),
         },
     }
@@ -125,11 +125,11 @@ fn cast(from: Scalar, to: Scalar, a: &str) -> String {
 pub fn definition(graph: &Graph, value: Value) -> String {
     let (ty, from) = (graph.ty(value), graph.operand_type(value));
     let name = |operand: Value| name(graph, operand);
-    let term = |operand: Value| Term { text: name(operand), range: graph.range(operand) };
+    let typed = |operand: Value| CExpr { text: name(operand), range: graph.range(operand) };
     match graph.op(value) {
-        Op::Constant(_) | Op::Input(_) | Op::Bound => name(value),
+        Op::Constant(_) | Op::Input(_) | Op::Bound => bug!("a statement computes {value}, which has no operands"),
         Op::Unary(op, a) => unary(op, ty, &name(a)),
-        Op::Binary(op, a, b) => binary(op, ty, &term(a), &term(b)),
+        Op::Binary(op, a, b) => binary(op, ty, &typed(a), &typed(b)),
         Op::Compare(op, a, b) => format!("{} {} {}", name(a), op.symbol(), name(b)),
         Op::Below(a, b) => format!("{} < {}", to_bits(from, &name(a)), to_bits(from, &name(b))),
         Op::Fma(a, b, c) => format!("fma{}({}, {}, {})", if ty == F32 { "f" } else { "" }, name(a), name(b), name(c)),

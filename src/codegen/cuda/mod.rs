@@ -1,29 +1,25 @@
-//! An optimised kernel to CUDA C, and how to launch it.
+//! Translates an optimised kernel to CUDA C, and says how to launch it.
 
 mod atomics;
-mod batch;
 mod expr;
-mod step;
-mod tile;
-mod tiling;
+mod tiles;
 mod wide;
 mod writer;
 mod zeroing;
 
 use crate::diagnostic::Result;
-use crate::ir::{self, Axis, Kernel, LONG_AXIS, MemoryKind, Prologue, SharedLayout, Stmt, Value};
-pub use tile::MAX_Y;
-pub use tiling::Tiling;
-
-/// The threads of a flat kernel's block, at most.
-pub const FLAT_BLOCK: u32 = 256;
+use crate::ir::{self, Axis, Kernel, LONG_AXIS, Memory, Prologue, SharedLayout, Stmt, Tiling, Value};
+pub use crate::ir::{FLAT_BLOCK, MAX_Y};
+use std::sync::atomic::AtomicBool;
+use tiles::TilePlan;
+pub use tiles::{TensorCores, TensorMap};
 
 /// The words of the memory through which kernels report. `prelude.cu` has the same layout.
 pub mod reports {
-    /// Not zero once a thread has faulted.
+    /// This is not zero once a thread has faulted.
     pub const FAULTED: usize = 0;
     /// The address of a flag on the host, set with each report.
-    pub const NEWS: usize = 1;
+    pub const HOST_FLAG: usize = 1;
     /// The address of the log of prints, its size and how much has been asked of it, both in words.
     pub const LOG: usize = 2;
     pub const LOG_SIZE: usize = 3;
@@ -35,8 +31,9 @@ pub mod reports {
 }
 
 /// The kernel's parameters are: each of `buffers`; each output of `prologue`; where each launch-sized shared memory
-/// starts and the size of all, if `dynamic_shared`; and the address of the reports and a tag, if `reports`.
-pub struct Program {
+/// starts and the size of all, if `dynamic_shared`; the address of the reports and a tag, if `reports`; the address
+/// of a counter that is zero, if `persistent_blocks`; and the `tensor_maps`.
+pub struct CudaSource {
     pub source: String,
     pub entry: String,
     pub buffers: Vec<usize>,
@@ -49,47 +46,62 @@ pub struct Program {
     pub dynamic_shared: bool,
     pub reports: bool,
     pub prints: bool,
+    /// Whether the only parameter is the address of the others, one in each 64-bit word.
+    pub parameters_in_memory: bool,
+    pub tensor_maps: Vec<TensorMap>,
+    /// How many registers a thread must start with, if the kernel hands them out itself.
+    pub registers: Option<usize>,
+    /// How many blocks to start on each multiprocessor, if they share out the space themselves.
+    pub persistent_blocks: Option<usize>,
     pub findings: Vec<(&'static str, String)>,
 }
 
-/// The kernel with its loops in batches and its points in tiles. It still means the same on any device.
-pub fn reshape(optimised: &Kernel, has_points_to_spare: bool) -> (Kernel, Tiling) {
-    let tiling = Tiling::choose(optimised, has_points_to_spare);
-    let batched = optimised.contains(Stmt::is_loop).then(|| batch::batch_loops(optimised));
-    (tile::tile(batched.as_ref().unwrap_or(optimised), tiling), tiling)
+/// What the GPU and its compiler allow.
+pub struct Target {
+    /// A kernel with more takes them in memory.
+    pub max_parameters: usize,
+    /// For each block.
+    pub shared_bytes: usize,
+    pub tensor_cores: TensorCores,
 }
 
-pub fn generate(optimised: &Kernel) -> Result<Program> {
+pub fn generate(optimised: &Kernel, target: &Target, cancel: &AtomicBool) -> Result<CudaSource> {
     let is_long = |axis: &Axis| optimised.graph.range(axis.count).low >= LONG_AXIS;
     let has_points_to_spare = optimised.space.axes.last_chunk::<2>().is_some_and(|plane| plane.iter().all(is_long));
-    let (reshaped, tiling) = reshape(optimised, has_points_to_spare);
-    let kernel = ir::legalise(&reshaped)?;
+    let (reshaped, tiling) = ir::reshape_for_gpu(optimised, has_points_to_spare, cancel)?;
+    let kernel = ir::legalise(&reshaped, cancel)?;
     let plain_name = kernel.sites.name.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '_').take(64);
     let entry: String = "gk_".chars().chain(plain_name).chain("_kernel".chars()).collect();
-    let written = writer::write(&kernel, &entry);
+    let tiles = TilePlan::new(&kernel, target);
+    let pipeline = tiles.as_ref().and_then(|tiles| tiles.pipeline.as_ref().ok());
+    let written = writer::write(&kernel, &entry, tiles.as_ref(), target.max_parameters);
     let counts = kernel.space.axes.iter().rev().map(|axis| axis.count);
     let outputs: Vec<Value> = counts.chain(kernel.parameters.iter().copied()).collect();
-    let buffers = kernel
-        .memories
-        .iter()
-        .filter_map(|memory| if let MemoryKind::Global { buffer, .. } = memory.kind { Some(buffer) } else { None });
     let geometry = match kernel.space.threads {
         Some((_, count)) => format!("blocks of {count} threads"),
         None => {
             format!("{} by {} points a thread, in blocks of up to {FLAT_BLOCK} threads", tiling.rows, tiling.points)
         }
     };
-    Ok(Program {
+    let mut findings =
+        vec![("geometry", geometry), ("vector width", format!("accesses of up to {} bytes", written.widest))];
+    findings.extend(tiles.as_ref().map(|tiles| ("tensor cores", tiles.describe())));
+    Ok(CudaSource {
         source: written.source,
         entry,
-        buffers: buffers.collect(),
+        buffers: kernel.memories.iter().filter_map(Memory::buffer).collect(),
         prologue: Prologue::new(&kernel.graph, &outputs),
-        threads: kernel.space.threads.map(|(_, count)| count),
+        threads: kernel.space.threads.map(|(_, count)| pipeline.map_or(count, |pipeline| pipeline.threads())),
         tiling,
-        shared: kernel.shared_layout(),
+        shared: written.shared,
         dynamic_shared: written.dynamic_shared,
         reports: written.reports,
-        prints: kernel.contains(|statement| matches!(statement, Stmt::Print(_))),
-        findings: vec![("geometry", geometry), ("vector width", format!("accesses of up to {} bytes", written.widest))],
+        parameters_in_memory: written.parameters_in_memory,
+        prints: kernel
+            .contains(|statement| matches!(statement, Stmt::Print(report) if !kernel.sites.is_fault(report.site))),
+        tensor_maps: pipeline.map(|pipeline| pipeline.tensor_maps(&kernel)).unwrap_or_default(),
+        registers: pipeline.map(|pipeline| pipeline.registers_at_launch()),
+        persistent_blocks: pipeline.filter(|pipeline| pipeline.is_persistent).map(|pipeline| pipeline.blocks),
+        findings,
     })
 }

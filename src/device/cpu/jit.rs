@@ -1,16 +1,26 @@
 //! Turns a Cranelift function into code that can be called, and frees it again.
 
+use super::errors::{Cause, CpuError};
 use crate::codegen::cpu::abi::Entry;
-use crate::codegen::cpu::{Target, failure, prefetch};
-use crate::diagnostic::Result;
-use cranelift_codegen::Context;
+use crate::codegen::cpu::{Target, patch};
+use crate::device::MemoryError;
+use crate::diagnostic::{Cancellation, OrBug, Result, bug, catch_bugs};
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::Function;
+use cranelift_codegen::{CompiledCode, Context};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module, ModuleReloc, default_libcall_names};
 use parking_lot::Mutex;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::__m128i;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+/// Cranelift cannot be interrupted. A function with more instructions than this takes long enough to get a thread of
+/// its own, which a cancel leaves behind to finish.
+const MANY_INSTRUCTIONS: usize = 50_000;
+const STACK_BYTES: usize = 8 << 20;
 
 /// Cranelift calls these where the processor has no instruction.
 macro_rules! library_calls {
@@ -31,7 +41,7 @@ extern "C" fn shuffle_bytes(source: __m128i, order: __m128i) -> __m128i {
     // SAFETY: both types are 16 bytes, of which any content is valid.
     let [source, order] = unsafe { std::mem::transmute::<[__m128i; 2], [[u8; 16]; 2]>([source, order]) };
     // SAFETY: as above.
-    unsafe { std::mem::transmute(order.map(|at| if at < 128 { source[usize::from(at % 16)] } else { 0 })) }
+    unsafe { std::mem::transmute(order.map(|byte| if byte < 128 { source[usize::from(byte % 16)] } else { 0 })) }
 }
 
 /// Owns the pages of some code.
@@ -58,7 +68,10 @@ pub struct Executable {
 
 impl Executable {
     /// `function` has the signature of an [`Entry`].
-    pub fn new(function: Function, target: &Target) -> Result<Executable> {
+    pub fn new(function: Function, target: &Target, cancel: &AtomicBool) -> Result<Executable> {
+        let (function, compiled) = compile(function, target, false, cancel)?;
+        let (buffer, failure) =
+            (&compiled.buffer, |error| CpuError::Unusable { cause: Cause::ExecutableMemory(Box::new(error)) });
         let mut builder = JITBuilder::with_isa(target.isa.clone(), default_libcall_names());
         builder.symbols(library_calls! {
             "fmaf" f32::mul_add(a, b, c);
@@ -77,15 +90,10 @@ impl Executable {
         let mut pages = Pages(Mutex::new(None));
         let module = pages.0.get_mut().insert(JITModule::new(builder));
         let id = module.declare_anonymous_function(&function.signature).map_err(failure)?;
-        let mut context = Context::for_function(function);
-        context
-            .compile(&*target.isa, &mut ControlPlane::default())
-            .map_err(|error| failure(format_args!("{:?}", error.inner)))?;
-        let buffer = &context.compiled_code().ok_or_else(|| failure("no code was made"))?.buffer;
         let mut code = buffer.data().to_vec();
-        let prefetches = prefetch::patch(&mut code, buffer.traps())?;
+        let prefetches = patch::apply(&mut code, buffer.traps());
         let relocations: Vec<_> =
-            buffer.relocs().iter().map(|one| ModuleReloc::from_mach_reloc(one, &context.func, id)).collect();
+            buffer.relocs().iter().map(|one| ModuleReloc::from_mach_reloc(one, &function, id)).collect();
         module.define_function_bytes(id, buffer.alignment.into(), &code, &relocations).map_err(failure)?;
         module.finalize_definitions().map_err(failure)?;
         let frame_bytes = buffer.frame_layout().map_or(0, |frame| frame.frame_to_fp_offset as usize);
@@ -95,9 +103,33 @@ impl Executable {
     }
 }
 
-pub fn listing(function: Function, target: &Target) -> Result<String> {
-    let mut context = Context::for_function(function);
-    context.set_disasm(true);
-    let code = context.compile(&*target.isa, &mut ControlPlane::default()).map_err(|error| failure(error.inner))?;
-    Ok(code.vcode.clone().unwrap_or_default())
+pub fn listing(function: Function, target: &Target, cancel: &AtomicBool) -> Result<String> {
+    Ok(compile(function, target, true, cancel)?.1.vcode.or_bug("Cranelift gives no listing"))
+}
+
+fn compile(function: Function, target: &Target, lists: bool, cancel: &AtomicBool) -> Result<(Function, CompiledCode)> {
+    let (isa, is_quick) = (target.isa.clone(), function.dfg.num_insts() <= MANY_INSTRUCTIONS);
+    let run = move || {
+        let mut context = Context::for_function(function);
+        context.set_disasm(lists);
+        if let Err(error) = context.compile(&*isa, &mut ControlPlane::default()) {
+            bug!("Cranelift refuses a kernel: {:?}", error.inner);
+        }
+        let code = context.take_compiled_code().or_bug("Cranelift gives no code");
+        (context.func, code)
+    };
+    if is_quick {
+        return Ok(run());
+    }
+    let ((sender, receiver), thread) = (mpsc::channel(), std::thread::Builder::new().stack_size(STACK_BYTES));
+    thread
+        .spawn(move || sender.send(catch_bugs(run)).is_ok())
+        .map_err(|_| MemoryError::HostExhausted { bytes: STACK_BYTES })?;
+    while !cancel.load(Ordering::Relaxed) {
+        match receiver.recv_timeout(Duration::from_millis(10)) {
+            Err(RecvTimeoutError::Timeout) => {}
+            result => return result.ok().or_bug("the compiling thread has ended with no result"),
+        }
+    }
+    Err(Cancellation::Interrupted.into())
 }

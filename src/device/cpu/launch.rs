@@ -1,18 +1,18 @@
 //! A compiled kernel, and one launch of it.
 
+use super::DefaultFloatMode;
 use super::jit::Executable;
 use super::pool::Pool;
 use super::schedule::{Pace, Work};
 use super::scratch::Scratch;
-use crate::codegen::cpu::abi::{Frame, MARGIN, Outcome};
-use crate::codegen::cpu::{self as codegen, Program, Target};
+use crate::codegen::cpu::abi::{LaunchContext, MARGIN, Outcome, TileCall};
+use crate::codegen::cpu::{self as codegen, LaunchInfo, Target};
 use crate::device::{Code, HOST_SHARED_BYTES, Launch};
-use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Legal, Memory, Prologue, SharedLayout, SiteId, Sites, Value};
+use crate::diagnostic::{Cancellation, Diagnostic, Result, catch_bugs};
+use crate::ir::{self, Kernel, Memory, Prologue, SharedLayout, SiteId, Sites};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -22,7 +22,7 @@ const SPARE_STACK: usize = 256 << 10;
 
 pub struct Compiled {
     executable: Executable,
-    program: Program,
+    info: LaunchInfo,
     /// Gives each axis's count, then each parameter.
     prologue: Prologue,
     axes: usize,
@@ -35,18 +35,17 @@ pub struct Compiled {
 }
 
 impl Compiled {
-    pub fn new(kernel: &Legal, target: &Target, pool: Arc<Pool>) -> Result<Compiled> {
-        let (function, program) = codegen::generate(kernel, target);
-        let counts = kernel.space.axes.iter().map(|axis| axis.count);
-        let words: Vec<Value> = counts.chain(kernel.parameters.iter().copied()).collect();
+    pub fn new(optimised: &Kernel, target: &Target, pool: Arc<Pool>, cancel: &AtomicBool) -> Result<Compiled> {
+        let kernel = &ir::legalise(optimised, cancel)?;
+        let (function, info) = codegen::generate(kernel, target, cancel)?;
         Ok(Compiled {
-            executable: Executable::new(function, target)?,
-            prologue: Prologue::new(&kernel.graph, &words),
+            executable: Executable::new(function, target, cancel)?,
+            prologue: Prologue::new(&kernel.graph, &kernel.host_values()),
             axes: kernel.space.axes.len(),
             shared: kernel.shared_layout(),
             sites: kernel.sites.clone(),
-            pace: Pace::new(&program),
-            program,
+            pace: Pace::new(&info),
+            info,
             pool,
             _memories: kernel.memories.clone(),
         })
@@ -55,7 +54,7 @@ impl Compiled {
 
 impl Code for Compiled {
     unsafe fn launch(&self, launch: &Launch) -> Result<()> {
-        let layout = &self.program.layout;
+        let (layout, _mode) = (&self.info.layout, DefaultFloatMode::enter());
         let mut words = SmallVec::<[u64; 64]>::new();
         self.prologue.run(launch.inputs, |word| words.push(word));
         words.extend_from_slice(&launch.buffers[..layout.buffers]);
@@ -64,9 +63,15 @@ impl Code for Compiled {
         words.push(shared_bytes as u64);
         let (width, outer_counts) =
             words[..self.axes].split_last().map_or((1, &[][..]), |(last, outer)| (*last, outer));
-        let row_grains = (width + self.program.grain - 1) >> self.program.grain.trailing_zeros();
+        let row_grains = (width + self.info.grain - 1) >> self.info.grain.trailing_zeros();
         let run = Run {
-            frame: Frame { stop: AtomicBool::new(false), cancel: launch.observer.cancel, print, words: words.as_ptr() },
+            context: LaunchContext {
+                stop: AtomicBool::new(false),
+                cancel: launch.observer.cancel,
+                print,
+                tiles,
+                words: words.as_ptr(),
+            },
             code: self,
             launch,
             outer_counts,
@@ -82,17 +87,17 @@ impl Code for Compiled {
     }
 
     fn describe(&self) -> Vec<(&'static str, String)> {
-        let mut findings = self.program.findings.clone();
+        let mut findings = self.info.findings.clone();
         findings.push(("prefetches", self.executable.prefetches.to_string()));
         findings.push(("code", format!("{} bytes", self.executable.bytes)));
         findings
     }
 }
 
-/// It starts with its frame, so that the code's call to [`print`] can find the rest.
+/// It starts with its context, so that the code's call to [`print`] can find the rest.
 #[repr(C)]
 struct Run<'a> {
-    frame: Frame<'a>,
+    context: LaunchContext<'a>,
     code: &'a Compiled,
     launch: &'a Launch<'a>,
     outer_counts: &'a [u64],
@@ -103,7 +108,7 @@ struct Run<'a> {
     failure: Mutex<Option<Diagnostic>>,
 }
 
-// SAFETY: the frame's pointer is to words that nothing changes while the launch lasts, and all else is `Sync`.
+// SAFETY: the context's pointer is to words that nothing changes while the launch lasts, and all else is `Sync`.
 unsafe impl Sync for Run<'_> {}
 
 impl Run<'_> {
@@ -111,7 +116,7 @@ impl Run<'_> {
     #[cold]
     fn fail(&self, error: Diagnostic) -> bool {
         self.failure.lock().get_or_insert(error);
-        self.frame.stop.store(true, Ordering::Release);
+        self.context.stop.store(true, Ordering::Release);
         false
     }
 
@@ -120,33 +125,33 @@ impl Run<'_> {
     unsafe fn report(&self, scratch: *const u8) -> &[u64] {
         // SAFETY: a report is an aligned count and then that many words, for which the layout has room.
         unsafe {
-            let count = scratch.add(self.code.program.layout.report).cast::<u64>();
+            let count = scratch.add(self.code.info.layout.report).cast::<u64>();
             std::slice::from_raw_parts(count.add(1), *count as usize)
         }
     }
 
     fn run_chunk(&self, scratch: &mut Scratch, grains: Range<u64>) -> bool {
-        if self.frame.stop.load(Ordering::Relaxed) || self.frame.cancel.load(Ordering::Relaxed) {
-            return self.fail(Diagnostic::cancelled());
+        if self.context.stop.load(Ordering::Relaxed) || self.context.cancel.load(Ordering::Relaxed) {
+            return self.fail(Cancellation::Interrupted.into());
         }
         let place = |grain: u64| {
             if grain < self.row_grains { (0, grain) } else { (grain / self.row_grains, grain % self.row_grains) }
         };
         let ((mut row, first), (last_row, last)) = (place(grains.start), place(grains.end - 1));
-        let (grain, row_ends, scratch) = (self.code.program.grain, last_row - row, scratch.start());
-        for (at, count) in self.outer_counts.iter().enumerate().rev() {
+        let (grain, row_ends, scratch) = (self.code.info.grain, last_row - row, scratch.start());
+        for (axis, count) in self.outer_counts.iter().enumerate().rev() {
             // SAFETY: the scratch is aligned, and starts with a word for each axis.
-            unsafe { scratch.cast::<u64>().add(at).write(row % count) };
+            unsafe { scratch.cast::<u64>().add(axis).write(row % count) };
             row /= count;
         }
-        let (frame, end) = (std::ptr::from_ref(self).cast::<Frame>(), ((last + 1) * grain).min(self.width));
-        // SAFETY: the frame and the scratch are as the program's layout says, the stretch lies in the space, and the
+        let (context, end) = (std::ptr::from_ref(self).cast::<LaunchContext>(), ((last + 1) * grain).min(self.width));
+        // SAFETY: the context and the scratch are as the layout says, the stretch lies in the space, and the
         // caller of `launch` vouches for the buffers.
-        let outcome = unsafe { (self.code.executable.entry)(frame, scratch, first * grain, row_ends, end) };
+        let outcome = unsafe { (self.code.executable.entry)(context, scratch, first * grain, row_ends, end) };
         match Outcome::from_code(outcome) {
             Outcome::Done => true,
             // Any other reason to stop has been recorded already.
-            Outcome::Stopped => self.fail(Diagnostic::cancelled()),
+            Outcome::Stopped => self.fail(Cancellation::Interrupted.into()),
             // SAFETY: the code writes a report before it returns a fault.
             Outcome::Fault(site) => {
                 self.fail(self.code.sites.fault(site, unsafe { self.report(scratch) }).at(self.launch.origin))
@@ -170,15 +175,24 @@ impl Work for Run<'_> {
 }
 
 /// # Safety
-/// The frame is that of a [`Run`], and the scratch holds a report.
-unsafe extern "C" fn print(frame: *const Frame, scratch: *const u8, site: u64) -> bool {
+/// The context is that of a [`Run`], and the scratch holds a report.
+unsafe extern "C" fn print(context: *const LaunchContext, scratch: *const u8, site: u64) -> bool {
     // SAFETY: the code passes on the pointer that `run_chunk` made from the whole `Run`, and has written a report.
-    let (run, args) = unsafe { (&*frame.cast::<Run>(), (*frame.cast::<Run>()).report(scratch)) };
+    let (run, args) = unsafe { (&*context.cast::<Run>(), (*context.cast::<Run>()).report(scratch)) };
     // A panic cannot unwind through generated code.
-    let printed =
-        catch_unwind(AssertUnwindSafe(|| (run.launch.observer.print)(&run.code.sites.text(SiteId(site as u32), args))));
-    match printed.unwrap_or_else(|_| Err(Diagnostic::fault("the print callback panicked").at(run.launch.origin))) {
-        Ok(()) => true,
-        Err(error) => run.fail(error),
+    let printed = catch_bugs(|| (run.launch.observer.print)(&run.code.sites.text(SiteId(site as u32), args)?));
+    printed.flatten().map_or_else(|error| run.fail(error), |()| true)
+}
+
+/// # Safety
+/// The context is that of a [`Run`], and the scratch holds the words of the call.
+unsafe extern "C" fn tiles(context: *const LaunchContext, scratch: *const u8, number: u64) {
+    // SAFETY: as in `print`, and the layout has room for the words.
+    unsafe {
+        let run = &*context.cast::<Run>();
+        let (layout, number) = (&run.code.info.layout, number as usize);
+        let (call, words) = (&layout.tile_calls[number], scratch.add(layout.report).cast());
+        let words = std::slice::from_raw_parts(words, TileCall::words(&call.op));
+        catch_bugs(|| super::tiles::run(call, words)).unwrap_or_else(|error| _ = run.fail(error));
     }
 }

@@ -1,22 +1,32 @@
 //! The `cpu` device: kernels as machine code, on a pool of threads.
 
+mod errors;
+mod float_mode;
 mod jit;
 mod launch;
+mod matmul;
+mod orders;
 mod pool;
 mod schedule;
 mod scratch;
 #[cfg(test)]
 mod tests;
+mod tiles;
 
-use super::{Code, Device, DeviceKind};
+use super::{Budget, Code, Device};
 use crate::codegen::cpu::{self as codegen, Target};
-use crate::codegen::cuda;
-use crate::diagnostic::{Diagnostic, ErrorKind, Result};
+use crate::diagnostic::Result;
 use crate::ir::{self, Kernel};
+use crate::types::{Scalar, Vectors};
+use errors::{Cause, CpuError};
+pub use float_mode::DefaultFloatMode;
 use launch::Compiled;
-use pool::Pool;
+use matmul::Matmul;
+use orders::Reordered;
+use pool::{Pool, Size};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 const MAX_THREADS: usize = 4096;
 
@@ -26,17 +36,16 @@ pub struct Cpu {
 }
 
 impl Cpu {
-    /// It uses every core, or `GK_THREADS` threads. They start with the first launch that is worth sharing.
-    pub fn new() -> Result<Cpu> {
-        let threads = match std::env::var_os("GK_THREADS").filter(|text| !text.is_empty()) {
-            Some(text) => Some(thread_count(&text.to_string_lossy())?),
-            None => None,
-        };
-        Ok(Cpu { target: Target::host()?, pool: Arc::new(Pool::new(threads)) })
+    /// It uses `GK_THREADS` threads, or else its share of the cores among so many processes of one machine. They start
+    /// with the first launch that is worth sharing.
+    pub fn new(processes: usize) -> Result<Cpu> {
+        let threads = std::env::var_os("GK_THREADS").filter(|text| !text.is_empty());
+        let threads = threads.map(|text| thread_count(&text.to_string_lossy())).transpose()?;
+        let pool = Pool::of_process(threads.map_or(Size::ShareOf(processes), Size::Exactly));
+        Ok(Cpu { target: host_target(None)?, pool })
     }
 
     /// How many threads a large launch runs on.
-    #[cfg(feature = "cli")]
     pub fn threads(&self) -> usize {
         self.pool.threads()
     }
@@ -44,30 +53,47 @@ impl Cpu {
 
 fn thread_count(text: &str) -> Result<NonZeroUsize> {
     let count = text.trim().parse().ok().filter(|count: &NonZeroUsize| count.get() <= MAX_THREADS);
-    let message = || format!("GK_THREADS is `{text}`, and must be a whole number from 1 to {MAX_THREADS}");
-    count.ok_or_else(|| Diagnostic::new(ErrorKind::Refused, message()))
+    count.ok_or_else(|| CpuError::Unusable { cause: Cause::ThreadCount(text.into()) }.into())
+}
+
+fn host_target(lanes: Option<usize>) -> Result<Target> {
+    let processor = cranelift_native::builder().map_err(|why| CpuError::Unusable { cause: Cause::Processor(why) })?;
+    Ok(Target::new(processor, lanes))
 }
 
 impl Device for Cpu {
-    fn kind(&self) -> DeviceKind {
-        DeviceKind::Cpu
+    fn compile(&self, kernel: &Kernel, cancel: &AtomicBool) -> Result<Arc<dyn Code>> {
+        // For contributors: these test the GPU's own passes where there is no GPU, and other orders on small launches.
+        let is_set = |name: &str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+        let kernel = if is_set("GK_GPU_PASSES") { &ir::reshape_for_gpu(kernel, true, cancel)?.0 } else { kernel };
+        let (batched, target) = (ir::batch_flat(kernel, cancel)?, self.target.clone());
+        let plain = Compiled::new(batched.as_ref().unwrap_or(kernel), &target, self.pool.clone(), cancel)?;
+        Ok(match ir::Nest::of(kernel, is_set("GK_REORDER")) {
+            Some(nest) => {
+                Arc::new(Reordered { plain, nest, target, pool: self.pool.clone(), others: Default::default() })
+            }
+            None => Arc::new(plain),
+        })
     }
 
-    fn name(&self) -> &str {
-        "cpu"
-    }
-
-    fn compile(&self, kernel: &Kernel) -> Result<Arc<dyn Code>> {
-        // For contributors: this tests the GPU's own passes where there is no GPU.
-        let as_on_gpu = std::env::var_os("GK_GPU_PASSES").is_some_and(|value| !value.is_empty());
-        let kernel = if as_on_gpu { &cuda::reshape(kernel, true).0 } else { kernel };
-        Ok(Arc::new(Compiled::new(&ir::legalise(kernel)?, &self.target, self.pool.clone())?))
+    fn matmul(&self, [factor, result]: [Scalar; 2], budget: Arc<Budget>) -> Option<Arc<dyn Code>> {
+        Some(Arc::new(Matmul { factor, result, vectors: Vectors::widest(), pool: self.pool.clone(), budget }))
     }
 }
 
+/// Compiles a raw kernel, for any arguments, as scalar code that runs on the calling thread. Its stores, prints and
+/// faults happen in the order of the source.
+pub fn compile_serial(raw: &Kernel, cancel: &AtomicBool) -> Result<Arc<dyn Code>> {
+    let (kernel, pool) = (ir::optimise_unspecialised(raw, cancel)?, Pool::new(Size::Exactly(NonZeroUsize::MIN)));
+    Ok(Arc::new(Compiled::new(&kernel, &host_target(Some(1))?, Arc::new(pool), cancel)?))
+}
+
 /// The instructions that this machine would run for an optimised kernel.
-pub fn assembly(kernel: &Kernel) -> Result<String> {
-    let target = Target::host()?;
-    let (function, _) = codegen::generate(&ir::legalise(kernel)?, &target);
-    jit::listing(function, &target)
+pub fn assembly(kernel: &Kernel, cancel: &AtomicBool) -> Result<String> {
+    let (target, batched) = (host_target(None)?, ir::batch_flat(kernel, cancel)?);
+    jit::listing(
+        codegen::generate(&ir::legalise(batched.as_ref().unwrap_or(kernel), cancel)?, &target, cancel)?.0,
+        &target,
+        cancel,
+    )
 }

@@ -2,13 +2,15 @@
 
 use parking_lot::{Condvar, Mutex};
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 /// Waking a thread costs several microseconds, and a script's next launch often comes sooner than this.
 const SPIN: Duration = Duration::from_micros(200);
+/// A spinning thread offers its core to others after this many tests, which take a few microseconds.
+const TESTS_BETWEEN_YIELDS: usize = 256;
 const STACK_BYTES: usize = 8 << 20;
 
 // The state is the number of helpers inside the job, these two flags, and the job's number.
@@ -16,7 +18,8 @@ const OPEN: u64 = 1 << 16;
 const ENDING: u64 = 1 << 17;
 const JOB_SHIFT: u32 = 18;
 
-type Job<'j> = &'j (dyn Fn() + Sync);
+/// It takes the number of its thread, which is 0 for the launching one.
+type Job<'j> = &'j (dyn Fn(usize) + Sync);
 
 /// Lets threads wait for a condition that others make true.
 #[derive(Default)]
@@ -29,7 +32,7 @@ impl Signal {
     fn wait_until(&self, holds: impl Fn() -> bool) {
         let mut start = None;
         while start.is_none_or(|start: Instant| start.elapsed() < SPIN) {
-            for _ in 0..64 {
+            for _ in 0..TESTS_BETWEEN_YIELDS {
                 if holds() {
                     return;
                 }
@@ -42,7 +45,7 @@ impl Signal {
     }
 
     fn announce(&self) {
-        // Whoever has found the condition false is asleep once the lock is free.
+        // A waiter holds the lock from its test until it sleeps, so taking the lock here prevents a lost wake-up.
         drop(self.lock.lock());
         self.changed.notify_all();
     }
@@ -53,15 +56,19 @@ struct Board {
     state: AtomicU64,
     /// Points to a [`Job`] while the state is open or counts a helper.
     job: AtomicPtr<()>,
+    /// The threads with a lower number are asked to help with it.
+    wanted: AtomicUsize,
     posted: Signal,
     left: Signal,
 }
 
 impl Board {
-    fn serve(&self) {
-        let mut last_job = 0;
+    fn serve(&self, number: usize) {
+        // A new thread inherits the mode of the one that started it.
+        let (mut last_job, _mode) = (0, super::DefaultFloatMode::enter());
         loop {
-            let is_new = move |state: u64| state & OPEN != 0 && state >> JOB_SHIFT != last_job;
+            let is_wanted = || number < self.wanted.load(Ordering::Relaxed);
+            let is_new = move |state: u64| state & OPEN != 0 && state >> JOB_SHIFT != last_job && is_wanted();
             self.posted.wait_until(|| {
                 let state = self.state.load(Ordering::Relaxed);
                 state >> JOB_SHIFT != last_job || state & ENDING != 0
@@ -72,7 +79,7 @@ impl Board {
             let (Ok(state) | Err(state)) = entry;
             if entry.is_ok() {
                 // SAFETY: this thread is counted in the state, so `Pool::share` has not returned and its job is alive.
-                unsafe { (*self.job.load(Ordering::Relaxed).cast::<Job>())() };
+                unsafe { (*self.job.load(Ordering::Relaxed).cast::<Job>())(number) };
                 if self.state.fetch_sub(1, Ordering::Release) & (OPEN | (OPEN - 1)) == 1 {
                     self.left.announce();
                 }
@@ -84,12 +91,22 @@ impl Board {
     }
 }
 
+/// How many threads a pool has. The launching thread counts as one.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Size {
+    Exactly(NonZeroUsize),
+    /// A thread for each core of this process's share, where so many processes run on the machine.
+    ShareOf(usize),
+}
+
 pub struct Pool {
-    /// The launching thread counts as one.
+    size: Size,
     threads: OnceLock<usize>,
     board: Arc<Board>,
     /// Locked by the launch that has the helpers.
     helpers: Mutex<Option<Vec<JoinHandle<()>>>>,
+    /// The process that has the helpers, or 0.
+    process: AtomicU32,
 }
 
 /// Closes the job and waits for its helpers, even if the launching thread unwinds.
@@ -103,50 +120,96 @@ impl Drop for Posting<'_> {
 }
 
 impl Pool {
-    /// `None` is a thread for each core.
-    pub fn new(threads: Option<NonZeroUsize>) -> Pool {
-        let threads = threads.map_or_else(OnceLock::new, |count| OnceLock::from(count.get()));
-        Pool { threads, board: Arc::default(), helpers: Mutex::new(None) }
+    pub fn new(size: Size) -> Pool {
+        Pool { size, threads: OnceLock::new(), board: Arc::default(), helpers: Mutex::new(None), process: 0.into() }
+    }
+
+    /// The pool that this process's engines have in common, so that they do not oversubscribe the machine.
+    pub fn of_process(size: Size) -> Arc<Pool> {
+        static LATEST: Mutex<(u32, Weak<Pool>)> = Mutex::new((0, Weak::new()));
+        // A forked child has none of its parent's threads, not even one that held this lock.
+        let Some(mut latest) = LATEST.try_lock_for(Duration::from_millis(10)) else { return Arc::new(Pool::new(size)) };
+        let pool = latest.1.upgrade().filter(|pool| latest.0 == std::process::id() && pool.size == size);
+        let pool = pool.unwrap_or_else(|| Arc::new(Pool::new(size)));
+        *latest = (std::process::id(), Arc::downgrade(&pool));
+        pool
     }
 
     pub fn threads(&self) -> usize {
-        *self.threads.get_or_init(|| thread::available_parallelism().map_or(1, NonZeroUsize::get))
+        *self.threads.get_or_init(|| match self.size {
+            Size::Exactly(count) => count.get(),
+            Size::ShareOf(processes) => {
+                let usable = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+                share_of_cores(usable, cores_of_machine(), processes)
+            }
+        })
     }
 
-    /// Runs `job` on this thread and on every helper that comes in time, unless another launch has the helpers.
-    /// It tells whether it did.
-    pub fn share(&self, job: Job) -> bool {
+    /// Runs `job` on this thread, and on each other of the first `threads` that comes in time, unless another launch has
+    /// the helpers. It tells whether it did.
+    pub fn share(&self, threads: usize, job: Job) -> bool {
         let Some(mut helpers) = self.helpers.try_lock() else { return false };
         let board = &*self.board;
         board.job.store(std::ptr::from_ref(&job).cast_mut().cast(), Ordering::Relaxed);
+        board.wanted.store(threads, Ordering::Relaxed);
         board.state.fetch_add(1 << JOB_SHIFT | OPEN, Ordering::Release);
         let _posting = Posting(board);
         board.posted.announce();
         helpers.get_or_insert_with(|| self.start_helpers());
-        job();
+        job(0);
         true
     }
 
     /// If the system refuses a thread, launches make do with fewer.
     fn start_helpers(&self) -> Vec<JoinHandle<()>> {
+        self.process.store(std::process::id(), Ordering::Relaxed);
         let start = |number: usize| {
             let board = self.board.clone();
             thread::Builder::new()
                 .name(format!("gk-{number}"))
                 .stack_size(STACK_BYTES)
-                .spawn(move || board.serve())
+                .spawn(move || board.serve(number))
                 .ok()
         };
         (1..self.threads()).map_while(start).collect()
     }
 }
 
+/// A launcher may have bound each process to its share already, and then fewer cores are usable than the machine has.
+fn share_of_cores(usable: usize, of_machine: Option<usize>, processes: usize) -> usize {
+    (of_machine.unwrap_or(0).max(usable) / processes.max(1)).clamp(1, usable)
+}
+
+fn cores_of_machine() -> Option<usize> {
+    #[cfg(unix)]
+    // SAFETY: it takes no pointer, and gives -1 for what it does not know.
+    return usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).ok();
+    #[cfg(not(unix))]
+    None
+}
+
 impl Drop for Pool {
     fn drop(&mut self) {
+        // A forked child has none of its parent's threads.
+        if *self.process.get_mut() != std::process::id() {
+            return std::mem::forget(self.helpers.get_mut().take());
+        }
         self.board.state.fetch_or(ENDING, Ordering::Relaxed);
         self.board.posted.announce();
         for helper in self.helpers.get_mut().take().into_iter().flatten() {
             _ = helper.join();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::share_of_cores;
+
+    #[test]
+    fn processes_divide_the_cores_unless_they_are_bound_to_their_own() {
+        let shares = [(16, 1), (16, 4), (4, 4), (2, 4), (16, 3), (16, 40)];
+        assert_eq!(shares.map(|(usable, processes)| share_of_cores(usable, Some(16), processes)), [16, 4, 4, 2, 5, 1]);
+        assert_eq!(share_of_cores(8, None, 2), 4);
     }
 }

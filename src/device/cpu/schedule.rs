@@ -1,16 +1,22 @@
-//! Deals a launch's grains out to threads, in increasing order.
+//! Deals a launch's grains out to threads.
+//!
+//! Each thread starts on the same part of the space at every launch, so that a time step finds its rows in the cache
+//! where the last one left them. A thread that has finished its part steals from the others.
 
 use super::pool::Pool;
-use crate::codegen::cpu::Program;
+use crate::codegen::cpu::LaunchInfo;
+use smallvec::SmallVec;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Instant;
 
-/// About how long one of the instructions that a program counts takes.
+/// About how long one of the instructions that the cost model counts takes.
 const INSTRUCTION_NANOS: f64 = 0.12;
 /// Less work than this is done sooner alone.
 const SHARING_NANOS: f64 = 6_000.0;
-/// The least work that is worth taking from the queue, and the most between two looks at whether to stop.
+/// A launch gets a thread for each so much work.
+const THREAD_NANOS: f64 = SHARING_NANOS / 2.0;
+/// The least work that is worth taking from a part, and the most between two polls for a stop.
 const CHUNK_NANOS: Range<f64> = 1_500.0..400_000.0;
 
 /// What a launch does with its grains.
@@ -19,19 +25,58 @@ pub trait Work: Sync {
     fn run(&self, chunks: impl Iterator<Item = Range<u64>>) -> bool;
 }
 
+/// The grains on which one thread starts. It has its cache lines to itself.
+#[repr(align(128))]
+struct Part {
+    next: AtomicU64,
+    grains: Range<u64>,
+}
+
+impl Part {
+    /// Splits `grains` into so many parts of about equal length.
+    fn split(grains: Range<u64>, count: usize) -> SmallVec<[Part; 4]> {
+        let length = (grains.end - grains.start).div_ceil(count as u64);
+        let start = |number: u64| grains.start.saturating_add(number.saturating_mul(length)).min(grains.end);
+        let part = |number: u64| Part { next: start(number).into(), grains: start(number)..start(number + 1) };
+        (0..count as u64).map(part).collect()
+    }
+
+    /// Chunks shrink towards the end, so that threads finish together. A thief leaves the last to an owner that has
+    /// started, who has it sooner than its memory would move.
+    fn take(&self, [least, most]: [u64; 2], is_thief: bool) -> Option<Range<u64>> {
+        let Range { start, end } = self.grains;
+        let end_of = |first: u64| first + ((end - first) / 4).clamp(least, most).min(end - first);
+        let is_open = |first: u64| first < end && !(is_thief && first > start && end_of(first) == end && least > 1);
+        let first = self.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |it| is_open(it).then(|| end_of(it)));
+        first.ok().map(|first| first..end_of(first))
+    }
+}
+
+/// The chunks for the thread of this number: those of its own part, and then what it can steal.
+fn chunks(parts: &[Part], thread: usize, sizes: [u64; 2]) -> impl Iterator<Item = Range<u64>> {
+    let from =
+        move |turn: usize| std::iter::from_fn(move || parts[(thread + turn) % parts.len()].take(sizes, turn > 0));
+    (0..parts.len()).flat_map(from)
+}
+
 pub struct Pace {
-    /// By the program's own count.
+    /// By the cost model.
     grain_nanos: f64,
-    /// For a program with loops of unknown length, what a grain took in the last launch: the bits of an `f32`.
+    /// For a kernel with loops of unknown length, what a grain took in the last launch: the bits of an `f32`.
     measured: Option<AtomicU32>,
-    /// A block that waits for the one before would wait for that one's whole chunk.
+    /// A block may wait for the one before, so blocks start one at a time, and in order.
     one_at_a_time: bool,
 }
 
 impl Pace {
-    pub fn new(program: &Program) -> Pace {
-        let measured = (!program.is_predictable).then(|| AtomicU32::new(f32::MAX.to_bits()));
-        Pace { grain_nanos: program.grain_cost * INSTRUCTION_NANOS, measured, one_at_a_time: program.may_wait }
+    pub fn new(info: &LaunchInfo) -> Pace {
+        let measured = (!info.is_predictable).then(|| AtomicU32::new(f32::MAX.to_bits()));
+        Pace { grain_nanos: info.grain_cost * INSTRUCTION_NANOS, measured, one_at_a_time: info.may_wait }
+    }
+
+    /// For work whose grains each take about so long.
+    pub fn fixed(grain_nanos: f64) -> Pace {
+        Pace { grain_nanos, measured: None, one_at_a_time: false }
     }
 
     #[inline]
@@ -61,39 +106,62 @@ impl Pace {
                 threads = self.share(pool, tried..grains, sampled, work);
             }
         } else {
-            // The count is low for long loops and high for short ones, and too small a chunk does less harm.
-            threads = self.share(
-                pool,
-                0..grains,
-                if last < f32::MAX.into() { last.max(self.grain_nanos) } else { 16.0 * self.grain_nanos },
-                work,
-            );
+            // Before any measurement, overestimate: chunks that are too small cost less than ones that are too large.
+            let guess = if last < f32::MAX.into() { last.max(self.grain_nanos) } else { 16.0 * self.grain_nanos };
+            threads = self.share(pool, 0..grains, guess, work);
         }
         measured.store(((elapsed() * threads.min(2) as f64 / grains as f64) as f32).to_bits(), Ordering::Relaxed);
     }
 
     /// It gives the number of threads that could take part.
     fn share(&self, pool: &Pool, grains: Range<u64>, grain_nanos: f64, work: &impl Work) -> usize {
-        let threads = pool.threads();
-        let [least, most] = [CHUNK_NANOS.start, CHUNK_NANOS.end]
+        let useful = ((grains.end - grains.start) as f64 * grain_nanos / THREAD_NANOS) as usize;
+        let threads = if self.one_at_a_time { pool.threads() } else { useful.max(2).min(pool.threads()) };
+        let sizes = [CHUNK_NANOS.start, CHUNK_NANOS.end]
             .map(|nanos| if self.one_at_a_time { 1 } else { ((nanos / grain_nanos) as u64).max(1) });
-        let next = AtomicU64::new(grains.start);
-        // Chunks shrink towards the end, so that threads finish together.
-        let end_of = |first: u64| {
-            first + ((grains.end - first) / (4 * threads as u64)).clamp(least, most).min(grains.end - first)
-        };
-        let take = || {
-            let first = next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |first| {
-                (first < grains.end).then(|| end_of(first))
-            });
-            first.ok().map(|first| first..end_of(first))
-        };
-        let drain = || _ = work.run(std::iter::from_fn(take));
+        let parts = Part::split(grains, if self.one_at_a_time { 1 } else { threads });
+        let drain = |thread: usize| _ = work.run(chunks(&parts, thread, sizes));
         if threads == 1 {
-            drain();
+            drain(0);
             return 1;
         }
-        while !pool.share(&drain) && take().is_some_and(|chunk| work.run(std::iter::once(chunk))) {}
+        // While another launch has the helpers, this one goes on alone.
+        let take = || parts.iter().find_map(|part| part.take(sizes, false));
+        while !pool.share(threads, &drain) {
+            if !take().is_some_and(|chunk| work.run(std::iter::once(chunk))) {
+                return threads;
+            }
+        }
+        // No owner has started a part from which only thieves have taken.
+        let mut rest = std::iter::from_fn(take).peekable();
+        if rest.peek().is_some() {
+            work.run(rest);
+        }
         threads
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Part, chunks};
+
+    #[test]
+    fn a_thread_starts_on_its_own_part_and_then_steals() {
+        let parts = Part::split(10..310, 3);
+        let firsts = [2, 0, 1].map(|thread| chunks(&parts, thread, [5, 20]).next());
+        assert_eq!(firsts, [Some(210..230), Some(10..30), Some(110..130)]);
+        let taken: Vec<u64> = chunks(&parts, 1, [5, 20]).flatten().collect();
+        assert!(taken.starts_with(&Vec::from_iter(130..210)) && taken.contains(&230) && taken.contains(&30));
+        let left = [0, 2].map(|thread| parts[thread].take([5, 20], false).map(|chunk| chunk.end));
+        assert_eq!(left, [Some(110), Some(310)]);
+    }
+
+    #[test]
+    fn parts_cover_any_number_of_grains() {
+        for (grains, count) in [(0..1, 4), (3..10, 16), (5..u64::MAX, 7)] {
+            let parts = Part::split(grains.clone(), count);
+            assert!(parts.windows(2).all(|pair| pair[0].grains.end == pair[1].grains.start));
+            assert_eq!(parts[0].grains.start..parts[count - 1].grains.end, grains);
+        }
     }
 }

@@ -1,7 +1,8 @@
 //! Each thread's memory for the kernels that it runs. It is on the heap, so no kernel's arrays can overflow a stack.
 
 use crate::codegen::cpu::abi::SCRATCH_ALIGN;
-use crate::diagnostic::{Diagnostic, Result};
+use crate::device::MemoryError;
+use crate::diagnostic::Result;
 use std::cell::Cell;
 
 /// A thread keeps no more than this between launches.
@@ -11,7 +12,7 @@ thread_local! {
     static KEPT: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
-/// While one is out, a launch from a print callback gets another.
+/// It is taken out of the thread's cache while in use, so a launch from a print callback gets its own.
 pub struct Scratch(Vec<u8>);
 
 impl Scratch {
@@ -21,8 +22,7 @@ impl Scratch {
         let padded = bytes.saturating_add(SCRATCH_ALIGN);
         if scratch.0.len() < padded {
             scratch.0.clear();
-            let message = || format!("out of memory: this kernel's local and shared arrays need {bytes} bytes");
-            scratch.0.try_reserve_exact(padded).map_err(|_| Diagnostic::fault(message()))?;
+            scratch.0.try_reserve_exact(padded).map_err(|_| MemoryError::HostExhausted { bytes })?;
             scratch.0.resize(padded, 0);
         }
         Ok(scratch)

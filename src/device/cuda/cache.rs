@@ -33,10 +33,10 @@ impl Cache {
         });
         let name = name.finalize();
         let path = self.folder.join(format!("{name}.{EXTENSION}"));
-        let seal = |code: &[u8]| blake3::keyed_hash(name.as_bytes(), code);
+        let checksum = |code: &[u8]| blake3::keyed_hash(name.as_bytes(), code);
         let stored = fs::read(&path).unwrap_or_default();
         if let Some((found, code)) = stored.split_first_chunk::<{ blake3::OUT_LEN }>()
-            && seal(code) == *found
+            && checksum(code) == *found
         {
             if fs::metadata(&path)
                 .and_then(|about| about.modified())
@@ -50,7 +50,7 @@ impl Cache {
         let write = || -> std::io::Result<()> {
             fs::create_dir_all(&self.folder)?;
             let mut file = tempfile::Builder::new().suffix(&format!(".{EXTENSION}")).tempfile_in(&self.folder)?;
-            file.write_all(&[seal(&code).as_bytes(), &code[..]].concat())?;
+            file.write_all(&[checksum(&code).as_bytes(), &code[..]].concat())?;
             file.persist(&path).map(drop).map_err(|failure| failure.error)
         };
         if write().is_ok() && (name.as_bytes()[0] % TRIM_EVERY == 0 || code.len() as u64 > self.max_bytes / 256) {
@@ -61,12 +61,12 @@ impl Cache {
 
     /// Removes the entries that were used longest ago, and with them what killed writers left.
     fn trim(&self) {
-        let own = fs::read_dir(&self.folder)
+        let files = fs::read_dir(&self.folder)
             .into_iter()
             .flatten()
             .flatten()
-            .filter(|entry| entry.path().extension().is_some_and(|own| own == EXTENSION));
-        let mut entries: Vec<_> = own
+            .filter(|entry| entry.path().extension().is_some_and(|extension| extension == EXTENSION));
+        let mut entries: Vec<_> = files
             .filter_map(|entry| entry.metadata().ok().map(|about| (about.modified().ok(), about.len(), entry.path())))
             .collect();
         entries.sort();

@@ -1,55 +1,64 @@
 //! A loaded kernel, and its launches.
 
-use super::context::{Context, checked};
-use crate::codegen::cuda::{FLAT_BLOCK, MAX_Y, Program};
-use crate::device::{Code, Launch};
-use crate::diagnostic::{Diagnostic, Result};
+use super::bindings::*;
+use super::context::{Context, Owned};
+use super::driver::DRIVER;
+use super::errors::CudaError;
+use crate::codegen::cuda::{CudaSource, FLAT_BLOCK, MAX_Y, TensorMap};
+use crate::device::{ALLOCATION_ALIGN, Code, Launch};
+use crate::diagnostic::{OrBug, Result, bug};
 use crate::ir::Sites;
-use cudarc::driver::{result, sys};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use std::ffi::{CString, c_void};
+use std::collections::hash_map::Entry;
+use std::ffi::{CString, c_int, c_void};
 use std::sync::Arc;
-use sys::CUfunction_attribute::{self, *};
 
 const MAX_GRID_X: u64 = i32::MAX as u64;
 const MAX_GRID_Y: u64 = 65_535;
 const SMALLEST_BLOCK: u64 = 64;
 
 pub struct Module {
+    /// The first two fields are dropped while the context is alive.
+    _module: Owned<Handle>,
+    /// Each stream's copy of the parameters, if the kernel takes them in memory, or its counter of persistent blocks.
+    scratch: Mutex<FxHashMap<Handle, Owned<u64>>>,
     context: Arc<Context>,
-    /// The `CUmodule` and its `CUfunction`, which the driver lets any thread use.
-    module: usize,
-    function: usize,
-    program: Program,
+    function: Handle,
+    program: CudaSource,
     sites: Arc<Sites>,
 }
 
 impl Module {
-    /// The context is current, and `image` is what NVRTC made of the program.
-    pub fn load(context: Arc<Context>, mut program: Program, image: &[u8], sites: Arc<Sites>) -> Result<Module> {
-        const ACTION: &str = "load a kernel";
+    /// `image` is what NVRTC made of the program.
+    pub fn load(context: &Arc<Context>, mut program: CudaSource, image: &[u8], sites: Arc<Sites>) -> Result<Module> {
+        let current = context.enter()?;
         program.source = String::new();
-        let entry = CString::new(program.entry.as_str()).unwrap_or_default();
-        // SAFETY: the image is a whole CUBIN, or PTX with its closing zero.
-        let module = checked(ACTION, unsafe { result::module::load_data(image.as_ptr().cast()) })?;
-        let mut loaded = Module { context, module: module as usize, function: 0, program, sites };
-        // SAFETY: the module has just been loaded, and the function is its own.
+        let entry = CString::new(program.entry.as_str()).ok().or_bug("a kernel's name holds a zero byte");
+        // SAFETY: the image is a whole CUBIN, or PTX with its closing zero. The function belongs to that module.
         unsafe {
-            let function = checked(ACTION, result::module::get_function(module, entry))?;
-            loaded.function = function as usize;
-            if loaded.program.dynamic_shared {
-                let limit = loaded.context.shared_limit as i32;
-                checked(
-                    ACTION,
-                    result::function::set_function_attribute(
-                        function,
-                        CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                        limit,
-                    ),
-                )?;
+            let module = current.adopt(DRIVER.cuModuleLoadData(image.as_ptr())?, Driver::cuModuleUnload);
+            let function = DRIVER.cuModuleGetFunction(*module, entry.as_ptr())?;
+            if program.dynamic_shared {
+                let limit = context.gpu.shared_bytes as c_int;
+                DRIVER.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, limit)?;
             }
+            if let Some(wanted) = program.registers {
+                let found = DRIVER.cuFuncGetAttribute(CU_FUNC_ATTRIBUTE_NUM_REGS, function)?;
+                if (found as usize) < wanted {
+                    bug!("a kernel that hands out {wanted} registers a thread has been given {found}");
+                }
+            }
+            Ok(Module {
+                _module: module,
+                scratch: Mutex::default(),
+                context: context.clone(),
+                function,
+                program,
+                sites,
+            })
         }
-        Ok(loaded)
     }
 
     /// The block and the grid for so many threads, or blocks, along x and y.
@@ -58,7 +67,7 @@ impl Module {
             Some(threads) => ([threads as u64, 1], width, height),
             None => {
                 // A small launch gets small blocks, so that it reaches every multiprocessor.
-                let each = width.saturating_mul(height) / (2 * self.context.multiprocessors).max(1);
+                let each = width.saturating_mul(height) / (2 * self.context.gpu.multiprocessors).max(1);
                 let threads = each.clamp(SMALLEST_BLOCK, FLAT_BLOCK.into()).next_power_of_two();
                 let widest =
                     (threads / height.min(threads).next_power_of_two()).max(self.program.tiling.block_width.into());
@@ -68,30 +77,55 @@ impl Module {
             }
         };
         if across > MAX_GRID_X || height >= MAX_Y as u64 {
-            let message = format!("the space of `{}` is too large for a GPU", self.sites.name);
-            return Err(Diagnostic::fault(message).note(format!(
-                "the limits are {MAX_GRID_X} blocks along the last axis, and {MAX_Y} indices over the others"
-            )));
+            let kernel = self.sites.name.clone();
+            return Err(CudaError::SpaceTooLarge { kernel, blocks: MAX_GRID_X, rows: MAX_Y as u64 }.into());
+        }
+        if let Some(each) = self.program.persistent_blocks {
+            return Ok((block, [(across * down).min(each as u64 * self.context.gpu.multiprocessors), 1, 1]));
         }
         let layers = down.div_ceil(MAX_GRID_Y);
         Ok((block, [across, down.div_ceil(layers), layers]))
     }
 
-    fn attribute(&self, which: CUfunction_attribute) -> i32 {
-        let mut value = 0;
-        // SAFETY: the function lives as long as `self`, and the pointer is to a live integer.
-        let _ = self
-            .context
-            .enter()
-            .map(|()| unsafe { sys::cuFuncGetAttribute(&mut value, which, self.function as sys::CUfunction) });
-        value
+    /// One of the function's attributes, as text.
+    fn attribute(&self, which: c_int) -> String {
+        // SAFETY: the function lives as long as `self`.
+        let value =
+            self.context.enter().and_then(|_current| unsafe { DRIVER.cuFuncGetAttribute(which, self.function) });
+        value.map_or("?".into(), |value| value.to_string())
     }
+}
+
+/// Boxes of 64 halves a row, swizzled, with zeros outside the matrix.
+fn encoded(map: &TensorMap, launch: &Launch) -> Result<EncodedTensorMap> {
+    let ((extents, strides), mut encoded) = (map.geometry(launch.inputs), EncodedTensorMap::default());
+    // An empty view is never read, and may have no address.
+    let (address, box_extents) =
+        (launch.buffers[map.buffer].max(ALLOCATION_ALIGN as u64), [64, map.box_rows as u32, 1]);
+    // SAFETY: the driver writes the map, and reads as many numbers as three axes have.
+    unsafe {
+        DRIVER.cuTensorMapEncodeTiled(
+            &mut encoded,
+            CU_TENSOR_MAP_DATA_TYPE_UINT16,
+            3,
+            address,
+            extents.as_ptr(),
+            strides.as_ptr(),
+            box_extents.as_ptr(),
+            [1; 3].as_ptr(),
+            0,
+            CU_TENSOR_MAP_SWIZZLE_128B,
+            CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            0,
+        )?;
+    }
+    Ok(encoded)
 }
 
 impl Code for Module {
     unsafe fn launch(&self, launch: &Launch) -> Result<()> {
         let program = &self.program;
-        // These lists are filled in place: `collect` would copy all of their inline room.
+        // These lists are filled in place: `collect` would copy all of their inline storage.
         let (mut words, mut params) = (SmallVec::<[u64; 64]>::new(), SmallVec::<[*mut c_void; 64]>::new());
         program.buffers.iter().for_each(|buffer| words.push(launch.buffers[*buffer]));
         program.prologue.run(launch.inputs, |word| words.push(word));
@@ -99,48 +133,61 @@ impl Code for Module {
         let mut shared = 0;
         if program.dynamic_shared {
             shared =
-                program.shared.place(launch.inputs, self.context.shared_limit, |start| words.push(start as u64))?;
+                program.shared.place(launch.inputs, self.context.gpu.shared_bytes, |start| words.push(start as u64))?;
             words.push(shared as u64);
         }
-        self.context.enter()?;
-        let reports = program.reports.then(|| self.context.desks.own()).transpose()?;
-        reports.iter().filter(|_| program.prints).try_for_each(|reports| reports.open_log())?;
-        let mut tags = reports.as_ref().map(|reports| (reports.address, reports.lock()));
+        let current = self.context.enter()?;
+        let reports = program.reports.then(|| self.context.reports.of_this_thread(&current)).transpose()?;
+        reports.iter().filter(|_| program.prints).try_for_each(|reports| reports.open_log(&current))?;
+        let mut tags = reports.as_ref().map(|reports| (*reports.header, reports.tags.lock()));
         if let Some((address, tags)) = &mut tags {
-            words.extend([*address, tags.tag(&self.sites, launch.origin).into()]);
+            words.extend([*address, tags.tag(&self.sites, launch).into()]);
+        }
+        let stream = self.context.stream(launch.stream);
+        // The lock keeps another thread's copy from coming between this one and its launch.
+        let mut scratch =
+            (program.parameters_in_memory || program.persistent_blocks.is_some()).then(|| self.scratch.lock());
+        if let Some(scratch) = &mut scratch {
+            let contents =
+                if program.parameters_in_memory { std::mem::take(&mut words) } else { SmallVec::from_slice(&[0]) };
+            let bytes = size_of_val(&contents[..]);
+            // SAFETY: every launch has as many words, and `drop` waits for the launches. The stream orders this copy after
+            // the previous launch, and the driver takes pageable memory before it returns.
+            unsafe {
+                let (address, is_new) = match scratch.entry(stream) {
+                    Entry::Occupied(known) => (**known.get(), false),
+                    Entry::Vacant(new) => (**new.insert(current.device_memory(bytes)?), true),
+                };
+                if is_new || program.parameters_in_memory {
+                    DRIVER.cuMemcpyHtoDAsync_v2(address, contents.as_ptr().cast(), bytes, stream)?;
+                }
+                words.push(address);
+            }
         }
         // Each parameter is read from the low bytes of its word.
         words.iter_mut().for_each(|word| params.push(std::ptr::from_mut(word).cast()));
-        let (grid, block) = ((grid[0] as u32, grid[1] as u32, grid[2] as u32), (block[0] as u32, block[1] as u32, 1));
-        // SAFETY: the parameters are those that `Program` lists, and the driver copies them before it returns. The
+        let mut maps = Vec::new();
+        program.tensor_maps.iter().try_for_each(|map| encoded(map, launch).map(|map| maps.push(map)))?;
+        maps.iter_mut().for_each(|map| params.push(std::ptr::from_mut(map).cast()));
+        let ([x, y, z], [width, height]) = (grid.map(|n| n as u32), block.map(|n| n as u32));
+        let (params, extra) = (params.as_mut_ptr(), std::ptr::null_mut());
+        // SAFETY: the parameters are those that `CudaSource` lists, and the driver copies them before it returns. The
         // caller promises that the buffers and inputs are what the code was made for, so it stays inside them.
-        checked("start a kernel", unsafe {
-            result::launch_kernel(
-                self.function as sys::CUfunction,
-                grid,
-                block,
-                shared as u32,
-                self.context.stream(launch.stream),
-                &mut params,
-            )
-        })
+        Ok(unsafe {
+            DRIVER.cuLaunchKernel(self.function, x, y, z, width, height, 1, shared as u32, stream, params, extra)
+        }?)
     }
 
     fn describe(&self) -> Vec<(&'static str, String)> {
+        let shared = &self.program.shared;
+        let sized = if shared.sized.is_empty() { "" } else { ", and what the launch asks for" };
         let resources = [
             ("registers", format!("{} a thread", self.attribute(CU_FUNC_ATTRIBUTE_NUM_REGS))),
             (
                 "spills",
                 format!("{} bytes of local memory a thread", self.attribute(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)),
             ),
-            (
-                "shared memory",
-                format!(
-                    "{} bytes a block{}",
-                    self.program.shared.fixed_bytes,
-                    if self.program.shared.sized.is_empty() { "" } else { ", and what the launch asks for" }
-                ),
-            ),
+            ("shared memory", format!("{} bytes a block{sized}", shared.fixed_bytes)),
         ];
         self.program.findings.iter().cloned().chain(resources).collect()
     }
@@ -148,9 +195,6 @@ impl Code for Module {
 
 impl Drop for Module {
     fn drop(&mut self) {
-        if self.context.enter().is_ok() && result::ctx::synchronize().is_ok() {
-            // SAFETY: no launch of it is running, and no other is possible.
-            let _ = unsafe { result::module::unload(self.module as sys::CUmodule) };
-        }
+        self.context.wait_until_idle();
     }
 }

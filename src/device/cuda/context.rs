@@ -1,173 +1,210 @@
 //! A GPU's primary context or the application's own, with its streams and events.
 
 use super::ForeignStream;
-use super::desks::Desks;
-use super::staging::Lane;
+use super::bindings::*;
+use super::driver::{DRIVER, Gpu};
+use super::staging::DoubleBuffer;
+use super::thread_reports::ThreadReports;
 use crate::device::{Event, StreamId};
-use crate::diagnostic::{Diagnostic, Result};
-use cudarc::driver::{result, sys};
+use crate::diagnostic::Result;
 use parking_lot::Mutex;
+use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// Words a failure of the driver. `action` finishes "the GPU could not".
-pub fn checked<T>(action: &str, outcome: Result<T, result::DriverError>) -> Result<T> {
-    use sys::CUresult::*;
-    outcome.map_err(|error| {
-        let why = error.error_string().map_or("no reason given".into(), |text| text.to_string_lossy().into_owned());
-        let fault = Diagnostic::fault(format!("the GPU could not {action}: {why} ({:?})", error.0));
-        match error.0 {
-            CUDA_ERROR_ILLEGAL_ADDRESS
-            | CUDA_ERROR_INVALID_ADDRESS_SPACE
-            | CUDA_ERROR_MISALIGNED_ADDRESS
-            | CUDA_ERROR_ILLEGAL_INSTRUCTION
-            | CUDA_ERROR_HARDWARE_STACK_ERROR
-            | CUDA_ERROR_INVALID_PC
-            | CUDA_ERROR_LAUNCH_FAILED
-            | CUDA_ERROR_LAUNCH_TIMEOUT
-            | CUDA_ERROR_ECC_UNCORRECTABLE
-            | CUDA_ERROR_CONTEXT_IS_DESTROYED => {
-                fault.note("the CUDA context is lost, with the arrays in it; start the program again")
-            }
-            _ => fault,
-        }
-    })
-}
+/// The `gk` command clears this, since it has no caller with a context. That saves a launch two calls of the driver.
+pub static RESTORES_CONTEXT: AtomicBool = AtomicBool::new(true);
 
 pub struct Context {
-    device: sys::CUdevice,
-    /// The `CUcontext`, which the driver lets any thread use.
-    pub handle: usize,
+    pub gpu: Gpu,
+    pub handle: Handle,
     /// It keeps its context alive.
     foreign: Option<ForeignStream>,
-    /// The compute capability, as in `90`.
-    pub architecture: i32,
-    pub multiprocessors: u64,
-    pub shared_limit: usize,
-    pub desks: Desks,
-    pub lanes: Mutex<Vec<Lane>>,
-    streams: Mutex<Vec<StreamId>>,
-    default_stream: StreamId,
+    pub reports: ThreadReports,
+    pub staging: Mutex<Vec<DoubleBuffer>>,
+    streams: Mutex<Vec<Owned<Handle>>>,
+    default_stream: Handle,
+}
+
+/// Keeps a context current on this thread. Dropping it restores the one that was current before.
+struct Binding {
+    /// `None` if nothing had to change.
+    previous: Option<Handle>,
+    not_send: PhantomData<*const ()>,
+}
+
+impl Binding {
+    #[inline]
+    fn new(context: Handle) -> Result<Binding, Failure> {
+        // SAFETY: callers pass the handle of a live context.
+        unsafe {
+            let previous = Some(DRIVER.cuCtxGetCurrent()?).filter(|previous| *previous != context);
+            previous.map_or(Ok(()), |_| DRIVER.cuCtxSetCurrent(context))?;
+            Ok(Binding { previous, not_send: PhantomData })
+        }
+    }
+}
+
+impl Drop for Binding {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(previous) = self.previous.filter(|_| RESTORES_CONTEXT.load(Relaxed)) {
+            // SAFETY: it was current on this thread, or it is null and stands for none.
+            let _ = unsafe { DRIVER.cuCtxSetCurrent(previous) };
+        }
+    }
+}
+
+/// Proof that a context is current on this thread.
+pub struct Current<'c> {
+    pub context: &'c Context,
+    _binding: Binding,
+}
+
+type Free<T> = unsafe fn(&Driver, T) -> Result<(), Failure>;
+
+/// A handle or an address in a context, which is freed when this is dropped.
+pub struct Owned<T: Copy> {
+    value: T,
+    free: Free<T>,
+    context: Handle,
+}
+
+impl<T: Copy> std::ops::Deref for Owned<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T: Copy> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: the caller of `Current::adopt` promised it. A failure means that the value was lost with its context.
+        let _ = Binding::new(self.context).and_then(|_binding| unsafe { (self.free)(&DRIVER, self.value) });
+    }
 }
 
 impl Context {
-    pub fn new(ordinal: usize, foreign: Option<ForeignStream>) -> Result<Context> {
-        use sys::CUdevice_attribute::*;
-        let device = checked("be opened", result::device::get(ordinal as i32))?;
-        // SAFETY: the driver has just given this device.
-        let attribute = |which: sys::CUdevice_attribute| {
-            checked("describe itself", unsafe { result::device::get_attribute(device, which) })
+    pub fn new(gpu: Gpu, foreign: Option<ForeignStream>) -> Result<Context> {
+        let handle = match &foreign {
+            Some(stream) => stream.context(),
+            // SAFETY: the driver has given this device, and `drop` releases the context.
+            None => unsafe { DRIVER.cuDevicePrimaryCtxRetain(gpu.device)? },
         };
-        let mut context = Context {
-            architecture: 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
-                + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
-            multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u64,
-            shared_limit: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize,
-            handle: match &foreign {
-                Some(stream) => stream.context().cu_ctx() as usize,
-                // SAFETY: as above. `drop` releases it.
-                None => checked("be opened", unsafe { result::primary_ctx::retain(device) })? as usize,
-            },
-            foreign,
-            device,
-            desks: Desks::default(),
-            lanes: Mutex::default(),
-            streams: Mutex::default(),
-            default_stream: StreamId::default(),
-        };
+        let (reports, staging, streams) = Default::default();
+        let mut context = Context { gpu, handle, foreign, reports, staging, streams, default_stream: 0 };
         // The driver's own default stream waits for, and holds up, the other users of the context.
         context.default_stream = match &context.foreign {
-            Some(foreign) => StreamId(foreign.cu_stream() as usize),
-            None => context.enter().and_then(|()| context.new_stream())?,
+            Some(foreign) => foreign.handle(),
+            None => context.enter()?.new_stream()?.0,
         };
         Ok(context)
     }
 
-    /// Makes it current on this thread.
+    /// Makes it current.
     #[inline]
-    pub fn enter(&self) -> Result<()> {
-        let own = self.handle as sys::CUcontext;
-        if result::ctx::get_current() == Ok(Some(own)) {
-            return Ok(());
-        }
-        // SAFETY: the context is retained for as long as `self` lives.
-        checked("be reached", unsafe { result::ctx::set_current(own) })
+    pub fn enter(&self) -> Result<Current<'_>, Failure> {
+        Ok(Current { context: self, _binding: Binding::new(self.handle)? })
     }
 
     /// A stream's number is its handle, except that 0 stands for the application's stream, or else one made for it.
     #[inline]
-    pub fn stream(&self, stream: StreamId) -> sys::CUstream {
-        (if stream == StreamId::default() { self.default_stream } else { stream }).0 as sys::CUstream
+    pub fn stream(&self, stream: StreamId) -> Handle {
+        if stream == StreamId::default() { self.default_stream } else { stream.0 }
     }
 
-    pub fn new_stream(&self) -> Result<StreamId> {
-        let stream = StreamId(
-            checked("make a stream", result::stream::create(result::stream::StreamKind::NonBlocking))? as usize,
-        );
-        self.streams.lock().push(stream);
-        Ok(stream)
+    /// Waits for all work, so that what it used can be freed. That fails only if the context is lost, or in a forked
+    /// child, and then no work is running.
+    pub fn wait_until_idle(&self) {
+        let _ = self.enter().map(|current| current.synchronise());
     }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // Nothing can be done about a failure here: the context is lost, and what was in it too.
-        let _ = self.enter().map(|()| result::ctx::synchronize());
-        self.desks = Desks::default();
-        self.lanes.get_mut().clear();
-        // SAFETY: all work has ended, and no one else has these streams or this reference to the context.
-        unsafe {
-            for stream in self.streams.get_mut() {
-                let _ = result::stream::destroy(stream.0 as sys::CUstream);
-            }
-            if self.foreign.is_none() {
-                let _ = result::primary_ctx::release(self.device);
-            }
+        self.wait_until_idle();
+        (self.reports, self.staging, self.streams) = Default::default();
+        if self.foreign.is_none() {
+            // SAFETY: `new` retained it.
+            let _ = unsafe { DRIVER.cuDevicePrimaryCtxRelease_v2(self.gpu.device) };
         }
     }
 }
 
-pub struct Marker {
+impl Current<'_> {
+    /// Waits for all streams.
+    pub fn synchronise(&self) -> Result<()> {
+        // SAFETY: the context is current.
+        Ok(unsafe { DRIVER.cuCtxSynchronize() }?)
+    }
+
+    /// # Safety
+    /// `free` is the function that frees `value`. When the result is dropped, the context is alive and no running work
+    /// needs the value.
+    pub unsafe fn adopt<T: Copy>(&self, value: T, free: Free<T>) -> Owned<T> {
+        Owned { value, free, context: self.context.handle }
+    }
+
+    pub fn new_stream(&self) -> Result<StreamId> {
+        // SAFETY: the context keeps the stream until it is idle for good.
+        let stream = unsafe { self.adopt(DRIVER.cuStreamCreate(CU_STREAM_NON_BLOCKING)?, Driver::cuStreamDestroy_v2) };
+        let id = StreamId(*stream);
+        self.context.streams.lock().push(stream);
+        Ok(id)
+    }
+
+    pub fn new_event(&self, flags: std::ffi::c_uint) -> Result<Owned<Handle>> {
+        // SAFETY: its holders keep the context alive, and the driver keeps a destroyed event while streams wait for it.
+        Ok(unsafe { self.adopt(DRIVER.cuEventCreate(flags)?, Driver::cuEventDestroy_v2) })
+    }
+
+    /// # Safety
+    /// As for [`Current::adopt`].
+    pub unsafe fn device_memory(&self, bytes: usize) -> Result<Owned<u64>> {
+        // SAFETY: the context is current, and the caller promises the rest.
+        Ok(unsafe { self.adopt(DRIVER.cuMemAlloc_v2(bytes)?, Driver::cuMemFree_v2) })
+    }
+
+    /// # Safety
+    /// As for [`Current::adopt`].
+    pub unsafe fn pinned_memory(&self, bytes: usize, flags: u32) -> Result<Owned<usize>> {
+        // SAFETY: as in `device_memory`.
+        Ok(unsafe { self.adopt(DRIVER.cuMemHostAlloc(bytes, flags)?, Driver::cuMemFreeHost) })
+    }
+}
+
+pub struct CudaEvent {
+    /// This field comes first, so that it is dropped while the context is alive.
+    handle: Owned<Handle>,
     context: Arc<Context>,
-    /// The `CUevent`.
-    event: usize,
 }
 
-impl Marker {
-    /// The context is current.
-    pub fn record(context: Arc<Context>, stream: StreamId) -> Result<Marker> {
-        let event = checked("make an event", result::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING))?;
-        let marker = Marker { context, event: event as usize };
+impl CudaEvent {
+    pub fn record(context: &Arc<Context>, stream: StreamId) -> Result<CudaEvent> {
+        let current = context.enter()?;
+        let handle = current.new_event(CU_EVENT_DISABLE_TIMING)?;
         // SAFETY: the event is new, and a stream lasts as long as its context.
-        checked("record an event", unsafe { result::event::record(event, marker.context.stream(stream)) })
-            .map(|()| marker)
-    }
-
-    fn enter(&self) -> Result<sys::CUevent> {
-        self.context.enter().map(|()| self.event as sys::CUevent)
+        unsafe { DRIVER.cuEventRecord(*handle, context.stream(stream))? };
+        Ok(CudaEvent { handle, context: context.clone() })
     }
 }
 
-impl Event for Marker {
+impl Event for CudaEvent {
     fn delay(&self, stream: StreamId) -> Result<()> {
-        let (event, flags) = (self.enter()?, sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT);
+        let _current = self.context.enter()?;
         // SAFETY: the event lives as long as `self`, and the stream as long as the context.
-        checked("order two streams", unsafe { result::stream::wait_event(self.context.stream(stream), event, flags) })
+        Ok(unsafe { DRIVER.cuStreamWaitEvent(self.context.stream(stream), *self.handle, 0) }?)
     }
 
     fn wait(&self) -> Result<()> {
+        let _current = self.context.enter()?;
         // SAFETY: the event lives as long as `self`.
-        checked("finish its work", unsafe { result::event::synchronize(self.enter()?) })
+        Ok(unsafe { DRIVER.cuEventSynchronize(*self.handle) }?)
     }
 
     fn is_reached(&self) -> bool {
         // SAFETY: the event lives as long as `self`.
-        self.enter().is_ok_and(|event| unsafe { sys::cuEventQuery(event) } == sys::CUresult::CUDA_SUCCESS)
-    }
-}
-
-impl Drop for Marker {
-    fn drop(&mut self) {
-        // SAFETY: nothing else has the event, and the driver keeps it for streams that still wait.
-        let _ = self.enter().map(|event| unsafe { result::event::destroy(event) });
+        self.context.enter().and_then(|_current| unsafe { DRIVER.cuEventQuery(*self.handle) }).is_ok()
     }
 }

@@ -1,180 +1,204 @@
-//! Finding NVRTC, and compiling with it.
+//! Choosing an NVRTC that suits the GPU and its driver, and compiling with it.
 
-use crate::diagnostic::{Diagnostic, ErrorKind, Result};
-use cudarc::nvrtc::{result, sys};
-use std::ffi::CString;
-use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use super::bindings::{Failure, Handle, Nvrtc, load_library};
+use super::driver::Version;
+use super::errors::{CudaError, Mismatch, UnusableGpu};
+use super::search::{PLATFORM, entries};
+use crate::codegen::cuda::{Target, TensorCores};
+use crate::diagnostic::{Cancellation, OrBug, Result};
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::ffi::{CString, c_int, c_void};
+use std::path::Path;
+use std::ptr::null;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// No fusing, and the defaults for the rest: exact division and square roots, and subnormals kept.
+/// Products and sums are not fused. By default division and square roots are exact, and subnormals are kept.
 const OPTIONS: [&str; 3] = ["--fmad=false", "--std=c++17", "--disable-warnings"];
-
-/// The oldest NVRTC that has every call made here.
-const OLDEST: (i32, i32) = (11, 2);
-
 /// NVRTC recurses over the code, on whatever stack it is called on.
 const COMPILER_STACK: usize = 64 << 20;
+/// How many 64-bit parameters a kernel can have on Volta and later, since CUDA 12.1.
+pub const MAX_PARAMETERS: usize = 32_764 / 8;
+pub const HOPPER: Version = Version { major: 9, minor: 0 };
+/// The oldest compute capability that NVRTC 13 compiles for.
+const TURING: Version = Version { major: 7, minor: 5 };
 
-#[derive(Clone, Copy)]
-pub enum Target {
-    Cubin(i32),
-    Ptx(i32),
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    /// Machine code, which loads on any driver of NVRTC's major version or later.
+    Cubin,
+    /// It runs on newer GPUs too, but a driver refuses it from any newer NVRTC.
+    Ptx,
 }
 
-fn entries(folder: &Path, prefix: &str) -> Vec<PathBuf> {
-    let all = folder.read_dir().into_iter().flatten().flatten();
-    let mut found: Vec<PathBuf> =
-        all.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix)).map(|entry| entry.path()).collect();
-    found.sort_by(|a, b| b.cmp(a));
-    found
+/// One NVRTC, and what it is to compile for.
+pub struct Compiler {
+    nvrtc: Nvrtc,
+    version: Version,
+    architecture: Version,
+    pub format: Format,
+    driver: Option<Version>,
 }
 
-/// Where a toolkit, conda or pip may have put the library.
-fn likely_folders() -> Vec<PathBuf> {
-    let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let toolkits =
-        ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(variable).chain(["/usr/local/cuda".into()]);
-    let mut folders: Vec<PathBuf> = toolkits.flat_map(|root| [root.join("lib64"), root.join("lib")]).collect();
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let pythons = std::env::split_paths(&path).filter_map(|bin| Some(bin.parent()?.to_owned()));
-    let prefixes = ["VIRTUAL_ENV", "CONDA_PREFIX"]
-        .into_iter()
-        .filter_map(variable)
-        .chain(variable("HOME").map(|home| home.join(".local")))
-        .chain(pythons);
-    for python in prefixes.flat_map(|prefix| entries(&prefix.join("lib"), "python3")) {
-        for packages in ["site-packages", "dist-packages"] {
-            folders.extend(
-                ["cu13", "cuda_nvrtc"].map(|package| python.join(packages).join("nvidia").join(package).join("lib")),
-            );
-        }
+/// The best code that an NVRTC which knows these architectures can give a GPU.
+fn target(
+    nvrtc: Version,
+    known: &[Version],
+    gpu: Version,
+    driver: Option<Version>,
+) -> Result<(Version, Format), Mismatch> {
+    if let Some(driver) = driver.filter(|driver| nvrtc.major > driver.major) {
+        return Err(Mismatch::NewerThanDriver(driver));
     }
-    folders
+    match known.iter().copied().filter(|known| *known <= gpu).max() {
+        None => Err(Mismatch::DroppedCapability(gpu)),
+        Some(same) if same == gpu => Ok((same, Format::Cubin)),
+        Some(_) if driver.is_some_and(|driver| nvrtc > driver) => Err(Mismatch::LacksCapability(gpu)),
+        Some(older) => Ok((older, Format::Ptx)),
+    }
 }
 
-/// Loads a library for good. Once it is loaded, the loader finds it by its own name, which is how cudarc asks.
-fn keep_loaded(file: &Path) -> bool {
-    // SAFETY: these are NVIDIA's libraries, whose initialisers are sound to run.
-    unsafe { libloading::Library::new(file) }.map(std::mem::forget).is_ok()
+/// `best`, or what `GK_TENSOR_CORES` names if that is less.
+pub fn tensor_cores(best: TensorCores) -> Result<TensorCores> {
+    Ok(best.min(match std::env::var("GK_TENSOR_CORES").unwrap_or_default().as_str() {
+        "" => best,
+        "wgmma" => TensorCores::Wgmma,
+        "mma.sync" => TensorCores::MmaSync,
+        "software" => TensorCores::Software,
+        other => return Err(CudaError::TensorCoreSwitch { value: other.into() }.into()),
+    }))
 }
 
-/// Loads NVRTC and gives its version, since cudarc panics if the library or one of its functions is missing.
-pub fn load() -> Result<(i32, i32), String> {
-    static VERSION: OnceLock<Option<(i32, i32)>> = OnceLock::new();
-    // SAFETY: as in `keep_loaded`.
-    let is_present = || unsafe { sys::is_culib_present() };
-    let from_folder = |folder: PathBuf| {
-        let found = ["libnvrtc.so.13", "libnvrtc.so.12"].iter().any(|name| keep_loaded(&folder.join(name)));
-        found && entries(&folder, "libnvrtc-builtins.so.").iter().any(|builtins| keep_loaded(builtins))
+/// The library, its version and its architectures. `None` if the file is no NVRTC, or is from before 11.2.
+fn load(file: &Path) -> Option<(Nvrtc, Version, Vec<Version>)> {
+    let nvrtc = Nvrtc::load(file.as_os_str())?;
+    let (mut major, mut minor) = (0, 0);
+    // SAFETY: each output is live, and the list is as long as NVRTC has just said.
+    let numbers = unsafe {
+        nvrtc.nvrtcVersion(&mut major, &mut minor).ok()?;
+        let mut numbers = vec![0; nvrtc.nvrtcGetNumSupportedArchs().ok()? as usize];
+        nvrtc.nvrtcGetSupportedArchs(numbers.as_mut_ptr()).ok().map(|()| numbers)?
     };
-    let find = || {
-        // Kept first, so that asking for it does not load it twice.
-        let on_path = ["libnvrtc.so.13", "libnvrtc.so.12"].iter().any(|name| keep_loaded(Path::new(name)));
-        let _ = on_path || likely_folders().into_iter().any(from_folder);
-        is_present().then(|| {
-            let (mut major, mut minor) = (0, 0);
-            // SAFETY: NVRTC is there, and the pointers are to live integers.
-            let _ = unsafe { sys::nvrtcVersion(&mut major, &mut minor) };
-            (major, minor)
-        })
-    };
-    match *VERSION.get_or_init(find) {
-        Some(version) if version >= OLDEST => Ok(version),
-        Some((major, minor)) => Err(format!(
-            "NVRTC {major}.{minor} is too old; take it off the loader's path, and install NVRTC 12 or 13"
-        )),
-        None => Err("NVRTC (libnvrtc) was not found; install it with `pip install nvidia-cuda-nvrtc`, or install the CUDA toolkit and set CUDA_HOME".into()),
+    // NVRTC asks the loader for its built-in functions by name, which finds a library that is already loaded.
+    for builtins in file.parent().iter().flat_map(|folder| entries(folder, PLATFORM.builtins)) {
+        load_library(builtins.as_os_str());
     }
+    let known = numbers.into_iter().map(|number| Version { major: number / 10, minor: number % 10 });
+    Some((nvrtc, Version { major, minor }, known.collect()))
 }
 
-fn require() -> Result<(i32, i32)> {
-    load().map_err(|why| Diagnostic::new(ErrorKind::Refused, why))
+/// NVRTC's flow callback. `state` points to the cancel flag and a copy of it that stays set, as NVRTC requires.
+unsafe extern "C" fn is_cancelled(state: *mut c_void, _: *mut c_void) -> c_int {
+    // SAFETY: `compile` passes this pair, which outlives the compilation.
+    let (cancel, latch) = unsafe { &*state.cast::<(&AtomicBool, AtomicBool)>() };
+    latch.fetch_or(cancel.load(Relaxed), Relaxed);
+    latch.load(Relaxed).into()
 }
 
-fn failure(error: result::NvrtcError) -> Diagnostic {
-    Diagnostic::fault(format!("NVRTC failed: {:?}", error.0))
-}
+impl Compiler {
+    /// The first NVRTC that gives this GPU machine code, or else the first that gives it PTX.
+    pub fn choose(gpu: Version, driver: Option<Version>) -> Result<Arc<Compiler>> {
+        type Choices = BTreeMap<(Version, Option<Version>), Result<Arc<Compiler>>>;
+        static CHOICES: Mutex<Choices> = Mutex::new(BTreeMap::new());
+        CHOICES.lock().entry((gpu, driver)).or_insert_with(|| Compiler::search(gpu, driver).map(Arc::new)).clone()
+    }
 
-impl Target {
-    /// A driver refuses PTX from a newer NVRTC, so machine code is best wherever NVRTC knows the architecture.
-    pub fn best(architecture: i32) -> Result<Target> {
-        require()?;
-        let mut count = 0;
-        // SAFETY: NVRTC is loaded, and the list has room for as many as it has just said.
-        let known = unsafe {
-            sys::nvrtcGetNumSupportedArchs(&mut count).result().map_err(failure)?;
-            let mut known = vec![0; count as usize];
-            sys::nvrtcGetSupportedArchs(known.as_mut_ptr()).result().map_err(failure)?;
-            known
-        };
-        match known.into_iter().filter(|known| *known <= architecture).max() {
-            Some(same) if same == architecture => Ok(Target::Cubin(same)),
-            Some(older) => Ok(Target::Ptx(older)),
-            None => Err(Diagnostic::fault(format!(
-                "this NVRTC is too new for a GPU of compute capability {}.{}",
-                architecture / 10,
-                architecture % 10
-            ))
-            .help("install NVRTC 12, as with `pip install nvidia-cuda-nvrtc-cu12`")),
+    fn search(gpu: Version, driver: Option<Version>) -> Result<Compiler> {
+        let wanted = if gpu < TURING || driver.is_some_and(|driver| driver.major < 13) { 12 } else { 13 };
+        let (mut through_ptx, mut refusal) = (None, None);
+        for (nvrtc, version, known) in
+            PLATFORM.nvrtc_files(|name| std::env::var_os(name)).filter_map(|file| load(&file))
+        {
+            match target(version, &known, gpu, driver) {
+                Ok((architecture, format)) => {
+                    let compiler = Compiler { nvrtc, version, architecture, format, driver };
+                    if format == Format::Cubin {
+                        return Ok(compiler);
+                    }
+                    through_ptx.get_or_insert(compiler);
+                }
+                Err(mismatch) => refusal = Some(UnusableGpu::WrongNvrtc { found: version, mismatch, wanted }),
+            }
         }
+        through_ptx.ok_or_else(|| refusal.unwrap_or(UnusableGpu::NoNvrtc { wanted }).into())
     }
 
-    fn options(self) -> Vec<String> {
-        let architecture = match self {
-            Target::Cubin(number) => format!("--gpu-architecture=sm_{number}"),
-            Target::Ptx(number) => format!("--gpu-architecture=compute_{number}"),
+    /// `wgmma` and its kin exist on this architecture alone, so they need machine code for it.
+    fn is_for_hopper(&self) -> bool {
+        self.architecture == HOPPER && self.format == Format::Cubin
+    }
+
+    pub fn target(&self, shared_bytes: usize) -> Result<Target> {
+        let cuda = self.driver.map_or(self.version, |driver| driver.min(self.version));
+        let is_raised = self.architecture.major >= 7 && cuda >= Version { major: 12, minor: 1 };
+        let best = match self.architecture.major {
+            _ if self.is_for_hopper() => TensorCores::Pipelined,
+            8.. => TensorCores::MmaSync,
+            _ => TensorCores::Software,
         };
+        let max_parameters = if is_raised { MAX_PARAMETERS } else { 4096 / 8 };
+        Ok(Target { max_parameters, shared_bytes, tensor_cores: tensor_cores(best)? })
+    }
+
+    fn options(&self, format: Format) -> Vec<String> {
+        let kind = match format {
+            Format::Cubin => "sm",
+            Format::Ptx => "compute",
+        };
+        let (Version { major, minor }, suffix) = (self.architecture, if self.is_for_hopper() { "a" } else { "" });
+        let architecture = format!("--gpu-architecture={kind}_{major}{minor}{suffix}");
         // It leaves out built-in headers that no kernel here uses, and a sixth of the time.
-        let minimal = load().is_ok_and(|(major, _)| major >= 13).then_some("--minimal");
+        let minimal = (self.version.major >= 13).then_some("--minimal");
         OPTIONS.into_iter().chain(minimal).map(String::from).chain([architecture]).collect()
     }
-}
 
-/// All but the source that compiled code depends on.
-pub fn identity(target: Target) -> Result<String> {
-    let (major, minor) = require()?;
-    Ok(format!("gk {} nvrtc {major}.{minor} {}", env!("CARGO_PKG_VERSION"), target.options().join(" ")))
-}
+    /// Everything that compiled code depends on, apart from its source.
+    pub fn identity(&self) -> String {
+        format!("gk {} nvrtc {} {}", env!("CARGO_PKG_VERSION"), self.version, self.options(self.format).join(" "))
+    }
 
-pub fn compile(source: &str, target: Target) -> Result<Vec<u8>> {
-    compile_with(source, target, &target.options()).map(|(code, _)| code)
-}
-
-/// What the assembler says of the registers and memory that `source` needs.
-#[cfg(feature = "cli")]
-pub fn resource_log(source: &str, architecture: i32) -> Result<String> {
-    let target = Target::Cubin(architecture);
-    let options = [target.options(), vec!["--ptxas-options=-v".into()]].concat();
-    compile_with(source, target, &options).map(|(_, log)| log)
-}
-
-/// The code, and the log.
-fn compile_with(source: &str, target: Target, options: &[String]) -> Result<(Vec<u8>, String)> {
-    require()?;
-    let source = CString::new(source).unwrap_or_default();
-    let program = result::create_program(&source, None).map_err(failure)?;
-    // SAFETY: the program is live until the last call, and the buffer has the size that NVRTC has just given.
-    unsafe {
-        let outcome = stacker::grow(COMPILER_STACK, || result::compile_program(program, options));
-        let log = result::get_program_log(program).unwrap_or_default();
-        let log: Vec<u8> = log.into_iter().map(|c| c as u8).take_while(|c| *c != 0).collect();
-        let log = String::from_utf8_lossy(&log).into_owned();
-        let compiled = match (outcome, target) {
-            (Err(error), _) => Err(failure(error).note(log.clone())),
-            (Ok(()), Target::Ptx(_)) => {
-                result::get_ptx(program).map(|text| text.into_iter().map(|c| c as u8).collect()).map_err(failure)
-            }
-            (Ok(()), Target::Cubin(_)) => {
-                let mut size = 0;
-                let sized = sys::nvrtcGetCUBINSize(program, &mut size).result();
-                let mut cubin = vec![0u8; size];
-                sized
-                    .and_then(|()| sys::nvrtcGetCUBIN(program, cubin.as_mut_ptr().cast()).result())
-                    .map(|()| cubin)
-                    .map_err(failure)
-            }
+    /// A CUBIN, or PTX with its closing zero, and the log.
+    pub fn compile(
+        &self,
+        source: &str,
+        format: Format,
+        extra_option: Option<&str>,
+        cancel: &AtomicBool,
+    ) -> Result<(Vec<u8>, String)> {
+        let c_string = |text: &str| CString::new(text).ok().or_bug("generated code holds a zero byte");
+        let options = self.options(format).into_iter().chain(extra_option.map(String::from));
+        let options: Vec<_> = options.map(|option| c_string(&option)).collect();
+        let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
+        let (nvrtc, source, state) = (&self.nvrtc, c_string(source), (cancel, AtomicBool::new(false)));
+        let failed = |failure: Failure, log| CudaError::Nvrtc { version: self.version, code: failure.code, log };
+        // SAFETY: the strings and `state` outlive the program, which is live until it is destroyed here. Each buffer has
+        // the size that NVRTC has just given.
+        let (code, log) = unsafe {
+            let created = nvrtc.nvrtcCreateProgram(source.as_ptr(), null(), 0, null(), null());
+            let mut program = created.map_err(|failure| failed(failure, String::new()))?;
+            type Get<T> = unsafe fn(&Nvrtc, Handle, *mut T) -> Result<(), Failure>;
+            let read = |size: Get<usize>, content: Get<u8>| {
+                let mut len = 0;
+                size(nvrtc, program, &mut len)?;
+                let mut bytes = vec![0; len];
+                content(nvrtc, program, bytes.as_mut_ptr()).map(|()| bytes)
+            };
+            // Before 12.8 NVRTC has no such callback, and runs to its end.
+            let _ = nvrtc.nvrtcSetFlowCallback(program, is_cancelled, (&raw const state).cast_mut().cast());
+            let compile = || nvrtc.nvrtcCompileProgram(program, options.len() as c_int, options.as_ptr());
+            let code = stacker::grow(COMPILER_STACK, compile).and_then(|()| match format {
+                Format::Cubin => read(Nvrtc::nvrtcGetCUBINSize, Nvrtc::nvrtcGetCUBIN),
+                Format::Ptx => read(Nvrtc::nvrtcGetPTXSize, Nvrtc::nvrtcGetPTX),
+            });
+            let log = read(Nvrtc::nvrtcGetProgramLogSize, Nvrtc::nvrtcGetProgramLog).unwrap_or_default();
+            let _ = nvrtc.nvrtcDestroyProgram(&mut program);
+            (code, String::from_utf8_lossy(&log).trim_end_matches(['\0', '\n']).to_owned())
         };
-        let _ = result::destroy_program(program);
-        compiled.map(|code| (code, log))
+        match code {
+            _ if state.1.load(Relaxed) => Err(Cancellation::Interrupted.into()),
+            Ok(code) => Ok((code, log)),
+            Err(failure) => Err(failed(failure, log).into()),
+        }
     }
 }

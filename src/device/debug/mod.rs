@@ -1,34 +1,31 @@
 //! The `debug` device: runs the raw IR one thread at a time, and reports data races. It is the other two's oracle.
 
-mod program;
+mod bytecode;
+mod errors;
 mod races;
 mod run;
 
-use super::{Code, Device, DeviceKind, Launch};
+use super::{Budget, Code, Device, Launch};
 use crate::diagnostic::Result;
 use crate::ir::Kernel;
-use program::Program;
+use bytecode::Bytecode;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-#[derive(Default)]
-pub struct Debug {}
+pub struct Debug {
+    /// What a launch holds, for its threads and for the race detector, counts against this.
+    pub budget: Arc<Budget>,
+}
 
 impl Device for Debug {
-    fn kind(&self) -> DeviceKind {
-        DeviceKind::Debug
-    }
-
-    fn name(&self) -> &str {
-        "debug"
-    }
-
-    fn compile(&self, kernel: &Kernel) -> Result<Arc<dyn Code>> {
-        Ok(Arc::new(Program::new(kernel)))
+    fn compile(&self, kernel: &Kernel, _: &AtomicBool) -> Result<Arc<dyn Code>> {
+        Ok(Arc::new(Bytecode::new(kernel, self.budget.clone())))
     }
 }
 
-impl Code for Program {
+impl Code for Bytecode {
     unsafe fn launch(&self, launch: &Launch) -> Result<()> {
+        let _mode = super::cpu::DefaultFloatMode::enter();
         // SAFETY: the caller's promises are the ones that `run` asks for.
         unsafe { run::run(self, launch) }.map_err(|error| error.at(launch.origin))
     }

@@ -1,8 +1,7 @@
 //! The checks that remain in an optimised kernel, and why each does.
 
-use crate::diagnostic::{Sources, Span, with_stack};
-use crate::ir::{Kernel, Op, SiteId, Stmt, Value, Var, each_statement};
-use crate::types::format::Piece;
+use crate::diagnostic::{Sources, Span, bug, with_stack};
+use crate::ir::{Kernel, Op, SiteId, SiteKind, Stmt, Value, Var, each_statement};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 
@@ -36,20 +35,28 @@ impl Reason {
 }
 
 /// A check in the source: its place and what it guards against.
-pub type Check = (Span, String);
+pub type Check = (Span, &'static str);
 
-fn check_of(kernel: &Kernel, site: SiteId) -> Option<Check> {
-    let site = kernel.sites.sites.get(site.0 as usize)?;
-    let pieces = site.template.0.iter().map(|piece| if let Piece::Text(text) = piece { text } else { "…" });
-    let message: String = pieces.collect();
-    Some((site.span, if site.is_index { "index".into() } else { message }))
+fn check_of(kernel: &Kernel, site: SiteId) -> Check {
+    let site = &kernel.sites.sites[site.0 as usize];
+    let subject = match site.kind {
+        SiteKind::Index { .. } => "index",
+        SiteKind::Slice { .. } => "slice",
+        SiteKind::SliceStep | SiteKind::LoopStep => "step",
+        SiteKind::Division(_) => "division by zero",
+        SiteKind::Extent(_) | SiteKind::Shapes => "shape",
+        SiteKind::Tag(_) => "tag",
+        SiteKind::Assertion(_) => "assertion",
+        SiteKind::Print(_) => bug!("a `print` is taken for a check"),
+    };
+    (site.span, subject)
 }
 
 fn checks_in(kernel: &Kernel, list: &[Stmt]) -> FxHashSet<Check> {
     let mut found = FxHashSet::default();
     each_statement(list, &mut |statement| {
-        if let Stmt::Fault(report) = statement {
-            found.extend(check_of(kernel, report.site));
+        if let Some(report) = statement.fault(&kernel.sites) {
+            found.insert(check_of(kernel, report.site));
         }
     });
     found
@@ -93,7 +100,7 @@ impl<'k> Finder<'k> {
             }
             pending.extend(graph.op(value).operands());
             best = best.min(match self.definitions.get(&value) {
-                Some(Stmt::Load(_, at) | Stmt::Atomic { at, .. }) => {
+                Some(Stmt::Load(_, at) | Stmt::Atomic { address: at, .. }) => {
                     Reason::Loaded(self.kernel.memory(at.memory).name.to_string())
                 }
                 Some(Stmt::Shuffle { .. } | Stmt::Ballot { .. }) => Reason::OtherThread,
@@ -116,8 +123,8 @@ impl<'k> Finder<'k> {
     fn walk(&mut self, list: &[Stmt], guard: Option<Value>, in_fast_copy: Option<&FxHashSet<Check>>) {
         for statement in list {
             match statement {
-                Stmt::Fault(report) => {
-                    let Some(check) = check_of(self.kernel, report.site) else { continue };
+                _ if let Some(report) = statement.fault(&self.kernel.sites) => {
+                    let check = check_of(self.kernel, report.site);
                     let reason = match in_fast_copy {
                         Some(kept) if !kept.contains(&check) => Reason::Fallback,
                         _ if !self.unavoidable.contains(&check) => Reason::FailedPrecondition,

@@ -2,15 +2,16 @@
 
 use super::{Workspace, checks};
 use crate::check::tree::{Body, Param};
-use crate::codegen;
 use crate::device::{Device, DeviceKind, cpu, cuda};
-use crate::diagnostic::{Diagnostic, ErrorKind, Result, counted};
-use crate::engine::emit::Variant;
+use crate::diagnostic::{Diagnostic, Result, counted};
+use crate::engine::scripts::ModuleHandle;
+use crate::engine::scripts::emit::Variant;
 use crate::engine::{Engine, Error, Script, Target};
-use crate::ir::{Kernel, Op, Plan, Stmt, each_statement};
+use crate::ir::{Kernel, Op, Plan, SharedLayout, Stmt, each_statement};
 use crate::lower::Operand;
-use crate::runtime::Launched;
+use crate::runtime::{CancelScope, LatestLaunch};
 use crate::types::{Scalar, render_plain};
+use std::sync::atomic::AtomicBool;
 
 const LONGEST_VALUE: usize = 40;
 
@@ -21,28 +22,27 @@ struct Subject<'s> {
     engine: &'s Engine,
     variant: Variant,
     /// The launch that `variant` is from.
-    launched: Option<Launched>,
+    launched: Option<LatestLaunch>,
     variants: usize,
+    scope: CancelScope<'s>,
 }
 
 /// That of the latest launch, unless there has been none or `values` are given.
-fn subject<'s>(script: &'s Script, kernel: &str, values: &[(&str, &str)]) -> Result<Subject<'s>, Error> {
-    let engine = &script.engine;
-    let defs = engine.0.program.lock().lookup(script.module, kernel);
-    let def = defs.iter().map(|(_, def)| def).find(|def| def.is_kernel());
-    let launched = def.and_then(|def| engine.0.runtime.launched(def.item.span));
+fn subject<'s>(module: &'s ModuleHandle, kernel: &str, values: &[(&str, &str)]) -> Result<Subject<'s>> {
+    let engine = &module.engine;
+    let launched = engine.0.runtime.latest_launch(module.function(kernel, true)?.item.span);
     let variants = launched.as_ref().map_or(0, |launched| launched.variants);
     // Once an item has been redefined, a launch from before may have run other code than the name means now.
-    let is_current = |launched: &Launched| engine.0.program.lock().is_current(&launched.body);
+    let is_current = |launched: &LatestLaunch| engine.0.program.lock().is_current(&launched.body);
     let launched = launched.filter(|launched| values.is_empty() && is_current(launched));
     let variant = match &launched {
-        Some(Launched { body, operands, form, .. }) => {
-            let launch = form.as_ref().map(|(facts, holding, _)| (facts.clone(), *holding));
+        Some(LatestLaunch { body, operands, variant, .. }) => {
+            let launch = variant.as_ref().map(|(facts, holding, _)| (facts.clone(), *holding));
             Variant { body: body.clone(), operands: operands.clone(), launch }
         }
-        None => script.typical_variant(kernel, values)?,
+        None => module.typical_variant(kernel, values)?,
     };
-    Ok(Subject { engine, variant, launched, variants })
+    Ok(Subject { engine, variant, launched, variants, scope: CancelScope::open(&engine.0.runtime) })
 }
 
 fn const_values(body: &Body, operands: &[Operand]) -> Vec<String> {
@@ -50,7 +50,9 @@ fn const_values(body: &Body, operands: &[Operand]) -> Vec<String> {
         let (local, mut text) = (body.local(param.local), String::new());
         match (operand, &local.ty) {
             (Operand::Constant(bytes), ty) => {
-                render_plain(if ty.is_plain() { ty } else { ty.element() }, bytes, &Default::default(), &mut text)
+                let shown =
+                    render_plain(if ty.is_plain() { ty } else { ty.element() }, bytes, &Default::default(), &mut text);
+                text.extend(shown.err().map(|bad_tag| format!("<{bad_tag}>")));
             }
             (Operand::ConstantView(numbers), _) => text = format!("shape {:?}", &numbers[..numbers.len() / 2]),
             _ => return None,
@@ -61,8 +63,7 @@ fn const_values(body: &Body, operands: &[Operand]) -> Vec<String> {
     body.header.params.iter().zip(operands).filter_map(value).collect()
 }
 
-fn shared_memory(kernel: &Kernel) -> (&'static str, String) {
-    let layout = kernel.shared_layout();
+fn shared_memory(layout: &SharedLayout) -> (&'static str, String) {
     let more = if layout.sized.is_empty() { "" } else { ", and what the launch asks for" };
     ("shared memory", format!("{} bytes a block{more}", layout.fixed_bytes))
 }
@@ -84,6 +85,10 @@ fn section(title: &str, findings: Findings) -> String {
 }
 
 impl Subject<'_> {
+    fn cancel(&self) -> &AtomicBool {
+        &self.scope.flag.is_set
+    }
+
     fn heading(&self) -> String {
         let Variant { body, operands, launch } = &self.variant;
         let values = const_values(body, operands);
@@ -96,36 +101,37 @@ impl Subject<'_> {
         section(&format!("kernel {}{values}, {views}", body.name), vec![("variants", variants)])
     }
 
-    fn checks(&self, raw: &Kernel, plan: &Plan, optimised: &Kernel) -> String {
-        let unavoidable = checks::all_checks(&plan.optimised(u64::MAX));
+    fn checks(&self, raw: &Kernel, plan: &Plan, optimised: &Kernel) -> Result<String> {
+        let unavoidable = checks::all_checks(&plan.optimise(u64::MAX, self.cancel())?);
         let lines = checks::remaining(optimised, &unavoidable, &self.engine.0.program.lock().sources);
         let mut text = format!("checks: {} of {} left in the kernel", lines.len(), checks::all_checks(raw).len());
         if plan.preconditions() > 0 {
             text += &format!("; the host tests {} at each launch", counted(plan.preconditions(), "condition"));
         }
-        lines.iter().fold(text, |text, line| text + "\n  " + line)
+        Ok(lines.iter().fold(text, |text, line| text + "\n  " + line))
     }
 
     fn on_cpu(&self, optimised: &Kernel) -> Result<Findings> {
-        let device = cpu::Cpu::new()?;
+        let device = cpu::Cpu::new(crate::cluster::Launcher::processes_here())?;
         let threads = counted(device.threads(), "thread");
         let geometry = match optimised.space.threads {
             Some((_, count)) => format!("blocks of {count}, dealt out to {threads}"),
             None => format!("runs of the last axis, dealt out to {threads}"),
         };
-        let findings = device.compile(optimised)?.describe().into_iter().filter(|(topic, _)| *topic != "checks");
+        let findings =
+            device.compile(optimised, self.cancel())?.describe().into_iter().filter(|(topic, _)| *topic != "checks");
         Ok(std::iter::once(("geometry", geometry)).chain(findings).collect())
     }
 
     fn on_gpu(&self) -> Result<Findings> {
-        let (_, _, optimised) = self.variant.forms(self.engine, true)?;
+        let (_, _, optimised) = self.variant.stages(self.engine, true, self.cancel())?;
         let mut findings = match &self.launched {
-            Some(Launched { device: DeviceKind::Cuda, form: Some((.., code)), .. }) => code.describe(),
+            Some(LatestLaunch { device: DeviceKind::Cuda, variant: Some((.., code)), .. }) => code.describe(),
             _ => {
-                let program = codegen::cuda::generate(&optimised)?;
-                let unknown = |error: Diagnostic| vec![("registers", format!("not known: {}", error.message))];
+                let program = cuda::source(&optimised, self.cancel())?;
+                let unknown = |error: Diagnostic| vec![("registers", format!("not known: {error}"))];
                 let resources = cuda::resources(&program.source).unwrap_or_else(unknown);
-                [program.findings, resources, vec![shared_memory(&optimised)]].concat()
+                [program.findings, resources, vec![shared_memory(&program.shared)]].concat()
             }
         };
         findings.push(f64_arithmetic(&optimised));
@@ -133,37 +139,26 @@ impl Subject<'_> {
     }
 
     fn explanation(&self) -> Result<String> {
-        let (raw, plan, optimised) = self.variant.forms(self.engine, false)?;
-        let failure = |error: Diagnostic| vec![("cannot compile", error.message.clone())];
+        let (raw, plan, optimised) = self.variant.stages(self.engine, false, self.cancel())?;
+        let failure = |error: Diagnostic| vec![("cannot compile", error.to_string())];
         let cpu = section("on a CPU", self.on_cpu(&optimised).unwrap_or_else(failure));
         let gpu = section("on a GPU", self.on_gpu().unwrap_or_else(failure));
-        Ok([self.heading(), self.checks(&raw, &plan, &optimised), cpu, gpu].join("\n"))
+        Ok([self.heading(), self.checks(&raw, &plan, &optimised)?, cpu, gpu].join("\n"))
     }
 }
 
 /// A kernel's geometry, remaining checks and resources on each kind of device. No GPU is needed.
 pub fn explain(script: &Script, kernel: &str, values: &[(&str, &str)]) -> Result<String, Error> {
-    let explanation = subject(script, kernel, values)?.explanation();
-    explanation.map_err(|error| script.engine.error(error.with_kind(ErrorKind::Refused)))
+    script.module.engine.enter_refusing(|| subject(&script.module, kernel, values)?.explanation())
 }
 
 impl Workspace {
-    /// A script that has the workspace's items, and no statements.
-    fn items(&self) -> Result<Script, Error> {
-        let mut program = self.engine.0.program.lock();
-        let (file, _) = program.sources.add("<input>", "");
-        let (checked, _) = self.engine.admit(&mut program, self.module, file, &Default::default())?;
-        program.sources.remove(file);
-        Ok(Script { engine: self.engine.clone(), module: self.module, checked })
-    }
-
     pub fn explain(&self, kernel: &str, values: &[(&str, &str)]) -> Result<String, Error> {
-        explain(&self.items()?, kernel, values)
+        self.engine().enter_refusing(|| subject(&self.module, kernel, values)?.explanation())
     }
 
     /// A kernel's code: as last launched, or else for `values`.
     pub fn code(&self, kernel: &str, values: &[(&str, &str)], target: Target) -> Result<String, Error> {
-        let code = subject(&self.items()?, kernel, values)?.variant.code(&self.engine, target);
-        code.map_err(|error| self.engine.error(error.with_kind(ErrorKind::Refused)))
+        self.engine().enter_refusing(|| subject(&self.module, kernel, values)?.variant.code(self.engine(), target))
     }
 }

@@ -2,23 +2,38 @@
 
 mod catalogue;
 mod checks;
+mod errors;
 mod explain;
+mod history;
 mod probes;
-mod replay;
+mod profile;
 mod tokens;
 mod workspace;
 
-pub use catalogue::{Parameter, Variable, parameters};
+pub use crate::runtime::Cost;
+pub use catalogue::parameters;
 pub use explain::explain;
 pub use probes::{Samples, Timing};
-pub use tokens::{Token, TokenKind, tokens};
+pub use profile::{Profile, Row, profile};
+pub use tokens::{TokenKind, tokens};
 pub use workspace::{Answer, Workspace};
 
-use super::Engine;
+use super::{Engine, Script};
 
 /// Whether `source` is free of syntax errors.
 pub fn parses(source: &str) -> bool {
     crate::syntax::parse(Default::default(), source).is_ok()
+}
+
+/// All the warnings about a script, with those of unused variables, which only `gk check` gives.
+pub fn warnings(script: &Script) -> Vec<String> {
+    let engine = &script.module.engine.0;
+    script.checked.warnings.iter().map(|warning| warning.render(&engine.program.lock().sources, engine.color)).collect()
+}
+
+/// Says that nothing else in this process needs its CUDA context restored, which makes launches a little cheaper.
+pub fn keep_cuda_contexts_current() {
+    crate::device::cuda::RESTORES_CONTEXT.store(false, std::sync::atomic::Ordering::Relaxed);
 }
 
 /// While a load is slow, `watch` takes its path and the fraction that is done, and at its end `None`.
@@ -27,24 +42,12 @@ pub fn watch_loads(engine: &Engine, watch: impl Fn(&str, Option<f64>) + Send + S
     engine.0.runtime.load_watcher.get_or_init(|| Box::new(watch));
 }
 
-/// Stops the work that starts after it is made, from any thread.
-pub struct Brake {
-    engine: Engine,
-    launches: u64,
+/// How many kernels the engine has launched.
+pub fn launches(engine: &Engine) -> u64 {
+    engine.0.runtime.stats()[1]
 }
 
-impl Brake {
-    pub fn new(engine: &Engine) -> Brake {
-        let [_, launches, ..] = engine.0.runtime.stats();
-        Brake { engine: engine.clone(), launches }
-    }
-
-    pub fn pull(&self) {
-        self.engine.cancel();
-    }
-
-    /// The name of the work's latest kernel, if that went to a GPU, where nothing can stop it.
-    pub fn gpu_kernel(&self) -> Option<String> {
-        self.engine.0.runtime.latest_gpu_kernel(self.launches).map(|name| name.to_string())
-    }
+/// The name of the latest kernel, if that came after so many `launches` and went to a GPU, where nothing can stop it.
+pub fn gpu_kernel_since(engine: &Engine, launches: u64) -> Option<String> {
+    engine.0.runtime.latest_gpu_kernel(launches).map(|name| name.to_string())
 }

@@ -1,10 +1,10 @@
 //! Inputs that are looked at and not kept: for their type, their speed or their numbers.
 
 use super::Workspace;
-use crate::diagnostic::Diagnostic;
+use super::errors::ReplError;
+use crate::diagnostic::Result;
 use crate::engine::Error;
 use crate::types::{Scalar, Type};
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// How long the timed runs may take together, unless there are fewer than [`FEWEST_RUNS`].
@@ -29,8 +29,8 @@ pub struct Samples {
 
 impl Samples {
     /// The number at this row-major position.
-    pub fn get(&self, at: usize) -> f64 {
-        let bits = self.scalar.read(&self.bytes[at * self.scalar.size()..]);
+    pub fn get(&self, index: usize) -> f64 {
+        let bits = self.scalar.read(&self.bytes[index * self.scalar.size()..]);
         if self.scalar.is_float() { self.scalar.to_f64(bits) } else { self.scalar.to_int(bits) as f64 }
     }
 
@@ -59,30 +59,36 @@ fn unfold(ty: &Type, shape: &mut Vec<usize>) -> Option<Scalar> {
 impl Workspace {
     /// The type of an expression, which is not run.
     pub fn type_of(&self, expression: &str) -> Result<String, Error> {
-        self.probe(expression, |trial| Ok(trial.ty().to_string()))
+        self.probe(expression, |input| Ok(input.ty().to_string()))
     }
 
-    /// The fields of an expression, or of its elements. It is not run.
+    /// The fields of an expression or of its elements, and its methods. It is not run.
     pub fn fields_of(&self, expression: &str) -> Vec<String> {
-        let names = |ty: &Type| ty.element().fields().iter().map(|field| field.name.to_string()).collect();
-        self.probe(expression, |trial| Ok(names(trial.ty()))).unwrap_or_default()
+        let Ok(ty) = self.probe(expression, |input| Ok(input.ty())) else { return vec![] };
+        let fields = ty.element().fields().iter().filter(|_| ty.element().variants().is_empty());
+        let mut names: Vec<String> = fields.map(|field| field.name.to_string()).collect();
+        if let Type::Record(record) = &ty
+            && let Some(owner) = &record.name
+        {
+            names.extend(
+                self.members_of(&owner.name).iter().filter(|def| def.is_method()).map(|def| def.name().to_string()),
+            );
+        }
+        names
     }
 
     /// Runs a statement many times, each from the same values of the variables. What it writes to arrays remains.
     pub fn time(&self, statement: &str) -> Result<Timing, Error> {
-        let runtime = &self.engine.0.runtime;
+        let runtime = &self.engine().0.runtime;
         let (start, compiled_before, [variants_before, ..]) =
             (Instant::now(), runtime.time_compiling(), runtime.stats());
-        self.probe(statement, |trial| {
+        self.probe(statement, |input| {
             let checking = start.elapsed();
-            let mut run_once = || {
-                if runtime.settings.cancel.load(Relaxed) {
-                    return Err(Diagnostic::cancelled());
-                }
-                let (undo, compiled, start) = (trial.undoer(), runtime.time_compiling(), Instant::now());
-                trial.run()?;
+            let mut run_once = || -> Result<Duration> {
+                let (compiled, start) = (runtime.time_compiling(), Instant::now());
+                input.run()?;
                 let taken = start.elapsed().saturating_sub(runtime.time_compiling() - compiled);
-                undo();
+                input.undo_writes();
                 Ok(taken)
             };
             run_once()?;
@@ -97,15 +103,16 @@ impl Workspace {
     }
 
     pub fn samples(&self, expression: &str) -> Result<Samples, Error> {
-        self.probe(expression, |trial| {
-            let (ty, mut inner) = (trial.ty(), Vec::new());
+        self.probe(expression, |input| {
+            let (ty, mut inner) = (&input.ty(), Vec::new());
             let element = if ty.rank().is_some() { ty.element() } else { ty };
             let Some(scalar) = unfold(element, &mut inner).filter(|_| ty.scalar().is_none()) else {
-                return Err(Diagnostic::fault(format!("only an array of numbers can be drawn, and this is `{ty}`")));
+                return Err(ReplError::NotDrawable { ty: ty.clone() }.into());
             };
-            let value = trial.run()?;
-            let shape = [value.shape().unwrap_or_default(), &inner].concat();
-            Ok(Samples { shape, scalar, bytes: trial.machine.bytes_of(&value, ty)? })
+            let value = input.run()?;
+            let shape = [value.layout().map_or(&[][..], |layout| layout.extents()), &inner].concat();
+            let bytes = input.machine.with_packed(&value, ty, |_, bytes| Ok(bytes.to_vec()))?;
+            Ok(Samples { shape, scalar, bytes })
         })
     }
 }

@@ -1,26 +1,20 @@
 //! The REPL's items and variables, and the inputs that made them.
 
-use super::replay::History;
-use crate::check::tree::LocalId;
-use crate::check::{self, ModuleId};
-use crate::diagnostic::{ErrorKind, FileId, Result};
-use crate::engine::script::read_source;
-use crate::engine::variables::{Variables, undoer};
+use super::history::History;
+use crate::diagnostic::Result;
+use crate::engine::scripts::ModuleHandle;
+use crate::engine::scripts::inputs::{Inputs, Transaction};
 use crate::engine::{Engine, Error};
-use crate::interp::{Machine, Value};
-use crate::runtime::{Device, DeviceName};
+use crate::interp::Value;
+use crate::runtime::{Device, DeviceName, Stream};
 use crate::types::Type;
 use std::path::Path;
 use std::sync::Arc;
 
 pub struct Workspace {
-    pub(super) engine: Engine,
-    pub(super) module: ModuleId,
-    pub(super) variables: Variables,
-    /// `None` once it has grown too long.
-    pub(super) history: Option<History>,
-    /// The inputs whose text is kept for their items.
-    with_items: Vec<FileId>,
+    pub(super) inputs: Inputs,
+    pub(super) history: History,
+    pub(super) module: Arc<ModuleHandle>,
     /// Where inputs run, if not on the engine's own device.
     device: Option<Arc<Device>>,
 }
@@ -33,65 +27,27 @@ pub struct Answer {
     pub description: String,
 }
 
-/// A checked input, and a machine to run it on.
-pub(super) struct Trial<'w> {
-    pub machine: Machine<'w>,
-    pub script: &'w check::Script,
-    /// The text that the script's spans count in.
-    text: &'w str,
-    given: Vec<(LocalId, Value)>,
-}
-
-impl<'w> Trial<'w> {
-    pub fn ty(&self) -> &'w Type {
-        &self.script.body[self.script.body.root].ty
-    }
-
-    pub fn run(&mut self) -> Result<Value> {
-        self.machine.run(&self.script.body, self.given.clone())
-    }
-
-    /// The result gives the variables back the values that they have now.
-    pub fn undoer(&self) -> impl FnOnce() + use<> {
-        undoer(&self.given)
-    }
-}
-
-/// Whether an input that succeeds changes the items and variables.
-#[derive(Clone, Copy, PartialEq)]
-enum Effects {
-    Kept,
-    Undone,
-}
-
 pub(super) fn describe(value: &Value, ty: &Type) -> String {
-    match value {
-        Value::Array(array) => format!("{ty}, shape {:?}, on {}", array.layout().extents(), array.device().name()),
-        _ => value.shape().map_or_else(|| ty.to_string(), |shape| format!("{ty}, shape {shape:?}")),
-    }
+    let shape = value.layout().map(|layout| format!(", shape {:?}", layout.extents())).unwrap_or_default();
+    let device = if let Value::Array(array) = value { format!(", on {}", array.device().name()) } else { "".into() };
+    format!("{ty}{shape}{device}")
 }
 
 impl Workspace {
     pub fn new(engine: &Engine) -> Workspace {
-        let module = engine.0.program.lock().new_module(Path::new(""));
-        Workspace {
-            engine: engine.clone(),
-            module,
-            variables: Variables::default(),
-            history: Some(History::default()),
-            with_items: Vec::new(),
-            device: None,
-        }
+        let module = ModuleHandle::new(engine);
+        let inputs = Inputs::new(module.id, &engine.0.runtime);
+        Workspace { inputs, history: History::default(), module, device: None }
     }
 
     pub fn engine(&self) -> &Engine {
-        &self.engine
+        &self.module.engine
     }
 
     /// Forgets every item, variable and input, frees their memory, and starts the random numbers again.
     pub fn reset(&mut self) {
-        *self = Workspace { device: self.device.take(), ..Workspace::new(&self.engine) };
-        let runtime = &self.engine.0.runtime;
+        *self = Workspace { device: self.device.take(), ..Workspace::new(self.engine()) };
+        let runtime = &self.engine().0.runtime;
         runtime.set_cache(true);
         runtime.empty_cache();
         runtime.seed(runtime.settings.seed);
@@ -99,15 +55,13 @@ impl Workspace {
 
     /// The name of the device that inputs run on.
     pub fn device(&self) -> Result<String, Error> {
-        let runtime = &self.engine.0.runtime;
-        let device = self.device.clone().map_or_else(|| runtime.device(runtime.settings.device), Ok);
-        device.map(|device| device.name().to_owned()).map_err(|error| self.engine.error(error))
+        self.device.as_ref().map_or_else(|| self.engine().device(), |device| Ok(device.name().to_owned()))
     }
 
     /// Runs later inputs on another device. Arrays stay where they are.
     pub fn set_device(&mut self, name: &str) -> Result<(), Error> {
-        let device = DeviceName::parse(name).and_then(|name| self.engine.0.runtime.device(name));
-        self.device = Some(device.map_err(|error| self.engine.error(error.with_kind(ErrorKind::Refused)))?);
+        let open = || self.engine().0.runtime.device(DeviceName::parse(name)?);
+        self.device = Some(self.engine().enter_refusing(open)?);
         Ok(())
     }
 
@@ -118,72 +72,49 @@ impl Workspace {
 
     /// Runs a file as one input.
     pub fn load(&mut self, path: &Path) -> Result<Option<Answer>, Error> {
-        let refuse = |why| self.engine.refusal(format!("cannot read {}: {why}", path.display()));
-        let (_, text) = read_source(path).map_err(refuse)?;
-        self.accept(path, &text)
+        self.accept(path, &self.engine().read(path)?)
     }
 
     fn accept(&mut self, path: &Path, source: &str) -> Result<Option<Answer>, Error> {
-        let (answer, variables, source, file) = self.attempt(path, source, Effects::Kept, |trial| {
-            let (value, ty) = (trial.run()?, trial.ty());
-            let text = (!ty.is_unit()).then(|| trial.machine.text_of(&value, ty)).transpose()?;
-            Ok((
-                text.map(|text| Answer { text, description: describe(&value, ty) }),
-                Variables::left_by(trial.script, &trial.machine),
-                trial.text.to_owned(),
-                trial.script.has_items.then_some(trial.script.body.span.file),
-            ))
-        })?;
-        self.variables.update(variables);
-        self.with_items.extend(file);
-        let mut program = self.engine.0.program.lock();
-        self.history = self
-            .history
-            .take()
-            .and_then(|history| history.with(path, &source, answer.is_some(), program.module(self.module).defs()));
-        // The history needs the text of replaced items.
-        if self.history.is_none() && file.is_some() {
-            program.free_replaced(self.module, &mut self.with_items);
-        }
-        Ok(answer)
+        let engine = self.engine().clone();
+        // What `:save` writes must draw the same numbers, and it has none of the inputs that failed.
+        let undo_draws = engine.0.runtime.save_random_state();
+        let mut attempt = || {
+            let (answer, transaction) = self.attempt(&engine, path, source, |transaction| {
+                let (value, ty) = (transaction.run()?, transaction.ty());
+                let text = (!ty.is_unit()).then(|| transaction.machine.text_of(&value, &ty)).transpose()?;
+                Ok(text.map(|text| Answer { text, description: describe(&value, &ty) }))
+            })?;
+            let text = engine.0.program.lock().text(transaction.script.body.span.file).to_owned();
+            self.inputs.commit(transaction)?;
+            self.history.add(path, text, answer.is_some(), &mut engine.0.program.lock(), self.module.id);
+            Ok(answer)
+        };
+        attempt().inspect_err(|_| undo_draws())
     }
 
-    /// Checks `source` and lets `probe` run it, leaving items and variables as they were.
-    pub(super) fn probe<T>(&self, source: &str, probe: impl FnOnce(&mut Trial) -> Result<T>) -> Result<T, Error> {
-        self.attempt(Path::new("<input>"), source, Effects::Undone, probe)
+    /// Checks `source` and lets `probe` run it, leaving items, variables and random numbers as they were.
+    pub(super) fn probe<T>(&self, source: &str, probe: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<T, Error> {
+        let undo_draws = self.engine().0.runtime.save_random_state();
+        let outcome = self.attempt(self.engine(), Path::new("<input>"), source, probe);
+        undo_draws();
+        outcome.map(|(found, _)| found)
     }
 
-    fn attempt<T>(
+    fn attempt<'e, T>(
         &self,
+        engine: &'e Engine,
         path: &Path,
         source: &str,
-        effects: Effects,
-        run: impl FnOnce(&mut Trial) -> Result<T>,
-    ) -> Result<T, Error> {
-        let mut program = self.engine.0.program.lock();
-        let (file, added) = program.sources.add(&path.display().to_string(), source);
-        program.set_folder(self.module, path.parent().unwrap_or(Path::new("")));
-        let (script, checkpoint) = self.engine.admit(&mut program, self.module, file, &self.variables)?;
-        drop(program);
-
-        let given = self.variables.given_to(&script);
-        let mut trial = Trial { machine: self.engine.machine(), script: &script, text: &added.text, given };
-        let (undo, undo_draws) = (trial.undoer(), self.engine.0.runtime.random_undoer());
-        let moved = self.device.iter().try_for_each(|device| trial.machine.move_to(device));
-        let outcome = moved.and_then(|()| run(&mut trial)).map_err(|error| self.engine.error(error));
-
-        let is_kept = outcome.is_ok() && effects == Effects::Kept;
-        let mut program = self.engine.0.program.lock();
-        if !is_kept {
-            undo();
-            undo_draws();
-        }
-        if !is_kept && script.has_items {
-            program.restore(checkpoint);
-        }
-        if !is_kept || !script.has_items {
-            program.sources.remove(file);
-        }
-        outcome
+        work: impl FnOnce(&mut Transaction) -> Result<T>,
+    ) -> Result<(T, Transaction<'e>), Error> {
+        let mut transaction = self.inputs.begin(engine, path, source)?;
+        let outcome = engine.enter(|| {
+            if let Some(device) = &self.device {
+                transaction.machine.session()?.stream = Some(Stream::default_of(device));
+            }
+            work(&mut transaction)
+        });
+        outcome.map(|found| (found, transaction))
     }
 }

@@ -1,7 +1,7 @@
 //! The inner loops of a plan.
 
-use crate::formats::Result;
-use crate::formats::names::quoted;
+use crate::diagnostic::Result;
+use crate::formats::errors::{ArrayError, FileError};
 use crate::types::{Scalar, cast};
 
 /// Copies the first `N` bytes of each pair, with a single move.
@@ -41,11 +41,13 @@ fn map<const FROM: usize, const TO: usize>(from: &[u8], to: &mut [u8], convert: 
 pub fn encode_utf8(utf32: &[u8], big_endian: bool, out: &mut [u8]) -> Result<()> {
     let decode = if big_endian { u32::from_be_bytes } else { u32::from_le_bytes };
     let chars = utf32.as_chunks().0.iter().map(|unit| char::from_u32(decode(*unit)));
-    let Some(text) = chars.collect::<Option<String>>() else { fail!("it holds text that is not valid Unicode") };
-    let text = text.trim_end_matches('\0');
-    match out.get_mut(..text.len()) {
-        Some(room) => room.copy_from_slice(text.as_bytes()),
-        None => fail!("the text {} has {} bytes, too many for [u8; {}]", quoted(text), text.len(), out.len()),
-    }
+    store_utf8(chars.collect::<Option<String>>().ok_or(ArrayError::NotUnicode)?.trim_end_matches('\0'), out)
+}
+
+/// Writes `text` to the start of a `[u8; N]`.
+pub fn store_utf8(text: &str, out: &mut [u8]) -> Result<()> {
+    let capacity = out.len();
+    let start = out.get_mut(..text.len()).ok_or_else(|| FileError::TextTooLong { text: text.into(), capacity })?;
+    start.copy_from_slice(text.as_bytes());
     Ok(())
 }

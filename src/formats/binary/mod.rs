@@ -6,12 +6,15 @@ mod scrub;
 mod stored;
 mod transpose;
 
+pub use convert::store_utf8;
 pub use plan::Plan;
 pub use scrub::write_scrubbed;
 pub use stored::{Stored, StoredField};
 
 use super::Result;
-use super::target::{Progress, Target, byte_count, zeroed};
+use super::errors::ArrayError;
+use super::target::{Progress, Target};
+use crate::runtime::host_bytes;
 use crate::types::{MAX_RANK, Scalar, Type};
 use scrub::Scrubber;
 use std::io::Read;
@@ -35,17 +38,6 @@ pub struct StoredArray {
 }
 
 impl StoredArray {
-    pub fn check_fits(&self, available: u64) -> Result<()> {
-        let claimed = byte_count(&self.shape, self.element.size())?;
-        if claimed as u64 > available {
-            fail!(
-                "the file is cut short: the shape {:?} in its header needs {claimed} bytes, but {available} follow",
-                self.shape
-            );
-        }
-        Ok(())
-    }
-
     /// The shape to allocate, and the part of `element` that each stored element fills. Axes past `rank` go into
     /// fixed arrays, so that `[f32; 3]` loads an `[n, 3]` file.
     pub fn fit<'a>(&self, element: &'a Type, rank: usize) -> Result<(&[usize], &'a Type)> {
@@ -57,17 +49,13 @@ impl StoredArray {
             });
             Some((outer, part?))
         });
-        match (fitted, shape.len()) {
-            (Some(fitted), _) => Ok(fitted),
-            (None, actual @ ..=MAX_RANK) => fail!(
-                "it has shape {shape:?}, which is no array of {element} with rank {rank}; use `load::<{}, {actual}>`",
-                element.innermost()
-            ),
-            (None, actual) => fail!("it has {actual} axes, and an array has at most {MAX_RANK}"),
-        }
+        fitted.ok_or_else(|| match shape.len() {
+            ..=MAX_RANK => ArrayError::WrongRank { shape: shape.into(), element: element.clone(), rank }.into(),
+            count => ArrayError::TooManyAxes { count }.into(),
+        })
     }
 
-    /// Reads the elements, which [`StoredArray::check_fits`] has found room for in the file.
+    /// Reads the elements, which the file has been checked to be long enough for.
     pub fn load(&self, input: &mut dyn Read, target: Target) -> Result<()> {
         let (shape, part) = self.fit(target.element, target.rank)?;
         let plan = Plan::new(&self.element, part)?;
@@ -75,56 +63,23 @@ impl StoredArray {
         if storage.is_empty() || plan.stored_size == 0 {
             return Ok(());
         }
-        if self.fortran_order && self.shape.iter().filter(|&&extent| extent > 1).count() > 1 {
-            self.load_transposed(input, &plan, storage, &mut progress)
-        } else if plan.keeps_layout(part) {
-            read_in_place(input, part, storage, &mut progress)
-        } else {
-            read_converted(input, &plan, storage, &mut progress)
+        let is_transposed = self.fortran_order && self.shape.iter().filter(|&&extent| extent > 1).count() > 1;
+        match is_transposed.then(|| Transposer::new(&self.shape, plan.size)) {
+            None if plan.keeps_layout(part) => read_in_place(input, part, storage, &mut progress),
+            transposer => read_converted(input, &plan, transposer, storage, &mut progress),
         }
-    }
-
-    fn load_transposed(
-        &self,
-        input: &mut dyn Read,
-        plan: &Plan,
-        storage: &mut [u8],
-        progress: &mut Progress,
-    ) -> Result<()> {
-        let total = storage.len() / plan.size;
-        let budget = (storage.len() / 16).clamp(CHUNK_BYTES, MAX_TRANSPOSED_BYTES);
-        let transposer = Transposer::new(&self.shape, plan.size);
-        let per_chunk = transposer.chunk_len(budget / plan.size.max(plan.stored_size)).min(total);
-        let mut stored = zeroed(per_chunk * plan.stored_size)?;
-        let mut converted = zeroed(if plan.is_copy() { 0 } else { per_chunk * plan.size })?;
-        for first in (0..total).step_by(per_chunk) {
-            let count = per_chunk.min(total - first);
-            let mut chunk = &mut stored[..count * plan.stored_size];
-            input.read_exact(chunk)?;
-            if !plan.is_copy() {
-                converted.fill(0);
-                plan.convert(chunk, &mut converted)?;
-                chunk = &mut converted[..count * plan.size];
-            }
-            transposer.scatter(chunk, first, storage);
-            progress.report(((first + count) * plan.size) as u64, storage.len() as u64)?;
-        }
-        Ok(())
     }
 }
 
 fn read_in_place(input: &mut dyn Read, element: &Type, storage: &mut [u8], progress: &mut Progress) -> Result<()> {
     // Padding may hold anything, so only a `bool` needs attention.
     let scrubber = has_bool(element).then(|| Scrubber::new(element)).transpose()?;
-    let chunk_bytes = if scrubber.is_some() { CHUNK_BYTES } else { DIRECT_BYTES };
-    let (mut done, total) = (0, storage.len() as u64);
-    for chunk in storage.chunks_mut(chunk_bytes.next_multiple_of(element.size())) {
+    let chunk_bytes = if scrubber.is_some() { CHUNK_BYTES } else { DIRECT_BYTES }.next_multiple_of(element.size());
+    let total = storage.len() as u64;
+    for (index, chunk) in storage.chunks_mut(chunk_bytes).enumerate() {
         input.read_exact(chunk)?;
-        if let Some(scrubber) = &scrubber {
-            scrubber.scrub(chunk);
-        }
-        done += chunk.len() as u64;
-        progress.report(done, total)?;
+        scrubber.iter().for_each(|scrubber| scrubber.scrub(chunk));
+        progress.report(((index + 1) * chunk_bytes) as u64, total)?;
     }
     Ok(())
 }
@@ -134,17 +89,33 @@ fn has_bool(ty: &Type) -> bool {
     ty.scalar() == Some(Scalar::Bool) || ty.fields().iter().any(|field| has_bool(&field.ty))
 }
 
-fn read_converted(input: &mut dyn Read, plan: &Plan, storage: &mut [u8], progress: &mut Progress) -> Result<()> {
-    let count = storage.len() / plan.size;
-    let per_chunk = (CHUNK_BYTES / plan.size.max(plan.stored_size)).clamp(1, count);
-    let mut buffer = zeroed(per_chunk * plan.stored_size)?;
-    let (mut done, total) = (0, (count * plan.stored_size) as u64);
-    for chunk in storage.chunks_mut(per_chunk * plan.size) {
-        let stored = &mut buffer[..chunk.len() / plan.size * plan.stored_size];
+fn read_converted(
+    input: &mut dyn Read,
+    plan: &Plan,
+    transposer: Option<Transposer>,
+    storage: &mut [u8],
+    progress: &mut Progress,
+) -> Result<()> {
+    let (total, widest) = (storage.len() / plan.size, plan.size.max(plan.stored_size));
+    let budget = (storage.len() / 16).clamp(CHUNK_BYTES, MAX_TRANSPOSED_BYTES);
+    let per_chunk =
+        transposer.as_ref().map_or(CHUNK_BYTES / widest, |it| it.chunk_len(budget / widest)).clamp(1, total);
+    let mut buffer = host_bytes(per_chunk * plan.stored_size)?;
+    let mut converted = host_bytes(if transposer.is_none() || plan.is_copy() { 0 } else { per_chunk * plan.size })?;
+    for first in (0..total).step_by(per_chunk) {
+        let count = per_chunk.min(total - first);
+        let stored = &mut buffer[..count * plan.stored_size];
         input.read_exact(stored)?;
-        plan.convert(stored, chunk)?;
-        done += stored.len() as u64;
-        progress.report(done, total)?;
+        match &transposer {
+            None => plan.convert(stored, &mut storage[first * plan.size..][..count * plan.size])?,
+            Some(transposer) if plan.is_copy() => transposer.scatter(stored, first, storage),
+            Some(transposer) => {
+                converted.fill(0);
+                plan.convert(stored, &mut converted)?;
+                transposer.scatter(&converted[..count * plan.size], first, storage);
+            }
+        }
+        progress.report(((first + count) * widest) as u64, (total * widest) as u64)?;
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 use super::convert::{convert_run, convert_scalar, copy_each, encode_utf8};
 use super::{Stored, StoredField};
 use crate::formats::Result;
+use crate::formats::errors::ArrayError;
 use crate::formats::names::Names;
 use crate::types::{Record, Scalar, Type};
 
@@ -22,7 +23,7 @@ struct Step {
 enum Action {
     Copy(usize),
     Convert { stored: Scalar, big_endian: bool, wanted: Scalar },
-    EncodeUtf8 { chars: usize, big_endian: bool, room: usize },
+    EncodeUtf8 { chars: usize, big_endian: bool, capacity: usize },
     Repeat { count: usize, each: Plan },
 }
 
@@ -55,10 +56,7 @@ impl Plan {
         let action = match (stored, wanted) {
             (&Stored::Scalar { scalar, big_endian }, &Type::Scalar(wanted)) => {
                 if !widens(scalar, wanted) {
-                    fail!(
-                        "{} holds {scalar}, and {wanted} cannot hold every {scalar}; load it as {scalar}, then convert",
-                        subject(path)
-                    );
+                    return Err(ArrayError::Narrows { field: path.into(), stored: scalar, wanted }.into());
                 }
                 if scalar == wanted && scalar != Scalar::Bool && (!big_endian || scalar.size() == 1) {
                     Action::Copy(plan.size)
@@ -68,7 +66,7 @@ impl Plan {
             }
             (&Stored::Bytes(len), _) if is_text && len <= plan.size => Action::Copy(len),
             (&Stored::Unicode { chars, big_endian }, _) if is_text => {
-                Action::EncodeUtf8 { chars, big_endian, room: plan.size }
+                Action::EncodeUtf8 { chars, big_endian, capacity: plan.size }
             }
             (Stored::Array(part, count), Type::Fixed(wanted, len)) if count == len => {
                 match Plan::for_field(part, wanted, path)? {
@@ -78,12 +76,19 @@ impl Plan {
                     each => Action::Repeat { count: *count, each },
                 }
             }
-            (Stored::Record { fields, .. }, Type::Record(record)) => {
+            (Stored::Record { fields, .. }, Type::Record(record))
+                if record.name.is_some() || record.fields.len() == fields.len() =>
+            {
                 plan.add_fields(fields, record, path)?;
                 return Ok(plan);
             }
-            (Stored::Foreign { .. }, _) => fail!("{} holds {stored}, for which gk has no type", subject(path)),
-            _ => fail!("{} holds {stored}, not {wanted}; `gk describe` shows a type that fits", subject(path)),
+            _ => {
+                let (field, stored) = (path.into(), stored.clone());
+                return Err(match stored {
+                    Stored::Foreign { .. } => ArrayError::NoSuchType { field, stored }.into(),
+                    _ => ArrayError::WrongType { field, stored, wanted: wanted.clone() }.into(),
+                });
+            }
         };
         plan.push(Step { from: 0, to: 0, action });
         Ok(plan)
@@ -91,15 +96,12 @@ impl Plan {
 
     fn add_fields(&mut self, stored: &[StoredField], wanted: &Record, path: &str) -> Result<()> {
         let names = Names::new(stored.iter().map(|field| &field.name));
-        let is_tuple = wanted.name.is_none();
-        if is_tuple && stored.len() != wanted.fields.len() {
-            fail!("{} has {} fields, but the tuple has {}", subject(path), stored.len(), wanted.fields.len());
-        }
         for (position, field) in wanted.fields.iter().enumerate() {
-            let found = if is_tuple { Some(position) } else { names.find(&field.name)? };
-            let Some(source) = found.and_then(|at| stored.get(at)) else {
-                fail!("{} has no field `{}`; its fields are {}", subject(path), field.name, names.list());
-            };
+            let found = if wanted.name.is_none() { Some(position) } else { names.find(&field.name)? };
+            let source = &stored[found.ok_or_else(|| {
+                let names = stored.iter().map(|field| field.name.clone()).collect();
+                ArrayError::NoSuchField { field: path.into(), wanted: field.name.to_string(), names }
+            })?];
             let path = if path.is_empty() { field.name.to_string() } else { format!("{path}.{}", field.name) };
             for Step { from, to, action } in Plan::for_field(&source.stored, &field.ty, &path)?.steps {
                 self.push(Step { from: source.offset + from, to: field.offset + to, action });
@@ -138,7 +140,7 @@ impl Plan {
 
     fn bytes_written(&self) -> usize {
         let written = |step: &Step| match &step.action {
-            Action::Copy(len) | Action::EncodeUtf8 { room: len, .. } => *len,
+            Action::Copy(len) | Action::EncodeUtf8 { capacity: len, .. } => *len,
             Action::Convert { wanted, .. } => wanted.size(),
             Action::Repeat { count, each } => count * each.bytes_written(),
         };
@@ -172,8 +174,8 @@ impl Plan {
                 Action::Convert { stored, big_endian, wanted } => {
                     pairs.for_each(|(from, to)| convert_scalar(from, to, stored, big_endian, wanted))
                 }
-                Action::EncodeUtf8 { chars, big_endian, room } => {
-                    pairs.try_for_each(|(from, to)| encode_utf8(&from[..chars * 4], big_endian, &mut to[..room]))?
+                Action::EncodeUtf8 { chars, big_endian, capacity } => {
+                    pairs.try_for_each(|(from, to)| encode_utf8(&from[..chars * 4], big_endian, &mut to[..capacity]))?
                 }
                 Action::Repeat { count, ref each } => {
                     pairs.try_for_each(|(from, to)| each.convert(&from[..count * each.stored_size], to))?
@@ -182,10 +184,6 @@ impl Plan {
         }
         Ok(())
     }
-}
-
-fn subject(path: &str) -> String {
-    if path.is_empty() { "it".into() } else { format!("its field `{path}`") }
 }
 
 fn unpadded_size(ty: &Type) -> usize {

@@ -1,8 +1,6 @@
 //! The layout of one element in a file, which need not be C's.
 
-use crate::formats::names;
 use crate::types::Scalar;
-use std::fmt;
 
 /// Whoever builds one checks that its size does not overflow, and that each field lies inside its record.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,7 +21,7 @@ pub enum Stored {
         fields: Vec<StoredField>,
         size: usize,
     },
-    /// A type that gk lacks, such as a date or a complex number. As a field it can still be skipped.
+    /// A type that gk lacks, such as a date. As a field it can still be skipped.
     Foreign {
         name: String,
         size: usize,
@@ -38,6 +36,15 @@ pub struct StoredField {
 }
 
 impl Stored {
+    pub fn complex(scalar: Scalar, big_endian: bool) -> Stored {
+        let part = |(name, offset): (&str, usize)| StoredField {
+            name: name.into(),
+            offset,
+            stored: Stored::Scalar { scalar, big_endian },
+        };
+        Stored::Record { fields: [("re", 0), ("im", scalar.size())].map(part).into(), size: 2 * scalar.size() }
+    }
+
     pub fn little_endian(scalar: Scalar) -> Stored {
         Stored::Scalar { scalar, big_endian: false }
     }
@@ -48,21 +55,6 @@ impl Stored {
             Stored::Unicode { chars, .. } => chars * 4,
             Stored::Array(element, len) => element.size() * len,
             Stored::Bytes(size) | Stored::Record { size, .. } | Stored::Foreign { size, .. } => *size,
-        }
-    }
-}
-
-impl fmt::Display for Stored {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Stored::Scalar { scalar, .. } => write!(out, "{scalar}"),
-            Stored::Bytes(len) => write!(out, "text of {len} bytes"),
-            Stored::Unicode { chars, .. } => write!(out, "text of {chars} characters"),
-            Stored::Array(element, len) => write!(out, "[{element}; {len}]"),
-            Stored::Record { fields, .. } => {
-                write!(out, "records with the fields {}", names::list(fields.iter().map(|field| &field.name)))
-            }
-            Stored::Foreign { name, .. } => out.write_str(name),
         }
     }
 }

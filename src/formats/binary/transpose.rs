@@ -1,5 +1,7 @@
 //! Putting elements that come in Fortran order in their row-major places.
 
+use crate::diagnostic::OrBug;
+
 /// How many columns are written side by side, so that each cache line is filled in one visit.
 const TILE_COLUMNS: usize = 64;
 
@@ -13,20 +15,20 @@ pub struct Transposer {
 }
 
 impl Transposer {
-    /// No extent may be 0.
+    /// No extent may be 0, and some must be over 1.
     pub fn new(shape: &[usize], element_size: usize) -> Transposer {
         let mut stride = shape.iter().product::<usize>() * element_size;
         let mut axes = shape.iter().filter(|&&extent| extent > 1).map(|&extent| {
             stride /= extent;
             (extent, stride)
         });
-        let (column_len, row_bytes) = axes.next().unwrap_or((1, element_size));
+        let (column_len, row_bytes) = axes.next().or_bug("an array of one element is transposed");
         Transposer { column_len, row_bytes, axes: axes.collect(), element_size }
     }
 
-    /// How many elements to read at a time: about `limit`, in whole columns if there is room for one.
+    /// How many elements to read at a time: about `limit`, in whole columns if one fits.
     pub fn chunk_len(&self, limit: usize) -> usize {
-        if limit < self.column_len { limit.max(1) } else { limit - limit % self.column_len }
+        if limit < self.column_len { limit } else { limit - limit % self.column_len }
     }
 
     /// Places `chunk`, which starts at the file's element number `first`.
@@ -52,8 +54,8 @@ impl Transposer {
             starts.extend((column..column + columns).map(|column| self.column_start(column)));
             for row in 0..rows {
                 let out = &mut storage[(top + row) * self.row_bytes..];
-                for (at, &start) in starts.iter().enumerate() {
-                    out[start..][..size].copy_from_slice(&chunk[(at * rows + row) * size..][..size]);
+                for (index, &start) in starts.iter().enumerate() {
+                    out[start..][..size].copy_from_slice(&chunk[(index * rows + row) * size..][..size]);
                 }
             }
             chunk = &chunk[rows * columns * size..];

@@ -1,7 +1,7 @@
 //! The Python literals that NumPy writes in headers and dtype descriptions.
 
 use crate::formats::Result;
-use crate::formats::names::quoted;
+use crate::formats::errors::ArrayError;
 
 const MAX_DEPTH: usize = 64;
 
@@ -19,11 +19,8 @@ pub enum Literal {
 impl Literal {
     pub fn parse(text: &str) -> Result<Literal> {
         let mut parser = Parser { rest: text };
-        match parser.value(0) {
-            Some(value) if parser.rest.trim().is_empty() => Ok(value),
-            _ if parser.rest.trim().is_empty() => fail!("the description of the data ends too early"),
-            _ => fail!("the description of the data is malformed at {}", quoted(parser.rest.trim())),
-        }
+        let value = parser.value(0).filter(|_| parser.rest.trim().is_empty());
+        value.ok_or_else(|| ArrayError::BadLiteral { rest: parser.rest.trim().into() }.into())
     }
 
     /// The value of a dict's key.
@@ -137,9 +134,6 @@ impl Parser<'_> {
     }
 
     fn next_char(&mut self) -> Option<char> {
-        let mut chars = self.rest.chars();
-        let next = chars.next();
-        self.rest = chars.as_str();
-        next
+        self.rest.chars().next().inspect(|next| self.rest = &self.rest[next.len_utf8()..])
     }
 }

@@ -1,10 +1,11 @@
 //! One cell's text as a value.
 
-use super::numeral::{self, Form, Role};
+use super::numeral::{self, Notation, Role};
 use super::source::{Source, lossy};
-use super::words::Window;
-use crate::formats::names::quoted;
-use crate::formats::{FormatError, Result};
+use super::swar::PaddedCell;
+use crate::diagnostic::Result;
+use crate::formats::binary::store_utf8;
+use crate::formats::errors::TableError;
 use crate::types::{Scalar, cast};
 
 /// From this many digits on, a spreadsheet shows a whole number rounded, as `1.23457E+11`, and saves what it shows.
@@ -21,38 +22,36 @@ pub struct Marks {
 
 /// Stores a number as programs write it, whose only mark is the column's decimal one. False for any other cell.
 #[inline(always)]
-pub fn store_plain(window: Window, scalar: Scalar, marks: Marks, out: &mut [u8]) -> bool {
-    // The common types get copies of their own, in which every question about the type is settled.
+pub fn store_plain(padded: PaddedCell, scalar: Scalar, marks: Marks, out: &mut [u8]) -> bool {
+    // The common types get copies of their own, in which the tests of the type fold away.
     match scalar {
-        Scalar::F64 => store_plain_as(window, Scalar::F64, marks, out),
-        Scalar::F32 => store_plain_as(window, Scalar::F32, marks, out),
-        Scalar::I64 => store_plain_as(window, Scalar::I64, marks, out),
-        Scalar::I32 => store_plain_as(window, Scalar::I32, marks, out),
-        _ => store_plain_as(window, scalar, marks, out),
+        Scalar::F64 => store_plain_as(padded, Scalar::F64, marks, out),
+        Scalar::F32 => store_plain_as(padded, Scalar::F32, marks, out),
+        Scalar::I64 => store_plain_as(padded, Scalar::I64, marks, out),
+        Scalar::I32 => store_plain_as(padded, Scalar::I32, marks, out),
+        _ => store_plain_as(padded, scalar, marks, out),
     }
 }
 
 #[inline(always)]
-fn store_plain_as(window: Window, scalar: Scalar, marks: Marks, out: &mut [u8]) -> bool {
-    let Some(bits) = parse_plain(window, scalar, marks) else { return false };
-    scalar.write(bits, out);
-    true
+fn store_plain_as(padded: PaddedCell, scalar: Scalar, marks: Marks, out: &mut [u8]) -> bool {
+    parse_plain(padded, scalar, marks).map(|bits| scalar.write(bits, out)).is_some()
 }
 
 #[inline(always)]
-fn parse_plain(window: Window, scalar: Scalar, marks: Marks) -> Option<u64> {
+fn parse_plain(padded: PaddedCell, scalar: Scalar, marks: Marks) -> Option<u64> {
     if !scalar.is_float() {
-        let value = window.short_integer().or_else(|| str::from_utf8(window.cell()).ok()?.parse().ok())?;
+        let value = padded.short_integer().or_else(|| str::from_utf8(padded.cell()).ok()?.parse().ok())?;
         return in_range(value.into(), scalar);
     }
     let mark = match (marks.point, marks.comma) {
         (Role::Decimal, _) => b'.',
         (_, Role::Decimal) => b',',
-        _ => return window.short_integer().filter(|&value| value != 0).and_then(|value| finite(value as f64, scalar)),
+        _ => return padded.short_integer().filter(|&value| value != 0).and_then(|value| finite(value as f64, scalar)),
     };
-    match window.short_decimal(mark) {
+    match padded.short_decimal(mark) {
         Some(value) => finite(value, scalar),
-        None => long_decimal(window, mark, scalar),
+        None => long_decimal(padded, mark, scalar),
     }
 }
 
@@ -61,14 +60,14 @@ fn finite(value: f64, scalar: Scalar) -> Option<u64> {
     Some(scalar.round_from(value)).filter(|&bits| scalar != Scalar::F16 || scalar.to_f64(bits).is_finite())
 }
 
-fn long_decimal(window: Window, mark: u8, scalar: Scalar) -> Option<u64> {
+fn long_decimal(padded: PaddedCell, mark: u8, scalar: Scalar) -> Option<u64> {
     if mark == b'.' {
-        return finite_float(window.cell(), scalar);
+        return finite_float(padded.cell(), scalar);
     }
-    let mut text: [u8; 32] = *window.text.first_chunk()?;
+    let mut text: [u8; 32] = *padded.text.first_chunk()?;
     // The two marks trade places, so that a point is refused.
     text.iter_mut().for_each(|byte| *byte ^= if matches!(*byte, b'.' | b',') { b'.' ^ b',' } else { 0 });
-    finite_float(text.get(..window.len)?, scalar)
+    finite_float(text.get(..padded.len)?, scalar)
 }
 
 #[inline]
@@ -98,46 +97,38 @@ pub fn parse_bool(cell: &[u8]) -> Option<bool> {
 }
 
 /// The canonical bits of a value in any form. `digits` is any string, kept to save allocations.
-pub fn parse(cell: &[u8], scalar: Scalar, marks: Marks, digits: &mut String) -> Result<u64> {
+pub fn parse(cell: &[u8], scalar: Scalar, marks: Marks, digits: &mut String) -> Result<u64, TableError> {
     let cell = cell.trim_ascii();
-    let shown = || quoted(&lossy(cell));
+    let text = || lossy(cell).into_owned();
     if scalar == Scalar::Bool && !cell.is_empty() {
         let value = if let [digit @ (b'0' | b'1')] = cell { Some(*digit == b'1') } else { parse_bool(cell) };
-        let Some(value) = value else { fail!("{} is not true, false, yes, no, 1 or 0", shown()) };
-        return Ok(value.into());
+        return value.map(u64::from).ok_or_else(|| TableError::NotBool { text: text() });
     }
-    let decimal = match numeral::form(cell) {
-        Some(Form::Clear { grouping: Some(b' '), .. }) if !marks.spaces_group => return Err(not_a_number(cell)),
-        Some(Form::Clear { decimal, .. }) => decimal,
-        Some(Form::Ambiguous(mark)) => match if mark == b'.' { marks.point } else { marks.comma } {
+    let decimal = match numeral::notation(cell) {
+        Some(Notation::Clear { decimal, grouping }) if grouping != Some(b' ') || marks.spaces_group => decimal,
+        Some(Notation::Ambiguous(mark)) => match if mark == b'.' { marks.point } else { marks.comma } {
             Role::Decimal => Some(mark),
             Role::Grouping => None,
-            Role::Unknown => return Err(ambiguous(cell, mark)),
+            Role::Unknown => return Err(TableError::Ambiguous { text: text(), mark: mark.into() }),
         },
-        None => return parse_word(cell, scalar),
+        // Words such as `NA` and `inf` are floats.
+        _ => match if numeral::is_missing(cell) { Some(f64::NAN) } else { lossy(cell).parse().ok() } {
+            Some(value) if scalar.is_float() => return Ok(scalar.round_from(value)),
+            Some(_) if cell.is_empty() => return Err(TableError::EmptyCell { scalar }),
+            Some(_) => return Err(TableError::NotWhole { text: text() }),
+            None => return Err(TableError::NotNumber { text: text() }),
+        },
     };
     numeral::normalise(cell, decimal, digits);
-    let bits = if scalar.is_float() {
-        finite_float(digits.as_bytes(), scalar)
-    } else {
-        let value = whole_number(digits).map_err(|flaw| FormatError(format!("{} {flaw}", shown())))?;
-        value.and_then(|value| in_range(value, scalar))
+    let bits = match scalar.is_float() {
+        true => finite_float(digits.as_bytes(), scalar),
+        false => whole_number(digits, cell)?.and_then(|value| in_range(value, scalar)),
     };
-    bits.ok_or_else(|| FormatError(format!("{} is out of the range of {scalar}", shown())))
+    bits.ok_or_else(|| TableError::OutOfRange { text: text(), scalar })
 }
 
-fn parse_word(cell: &[u8], scalar: Scalar) -> Result<u64> {
-    let value = if numeral::is_missing(cell) { Some(f64::NAN) } else { lossy(cell).parse().ok() };
-    match value {
-        Some(value) if scalar.is_float() => Ok(scalar.round_from(value)),
-        Some(_) if cell.is_empty() => fail!("the cell is empty, which only a float can be (as NaN), not {scalar}"),
-        Some(_) => fail!("{} can be a float, but not {scalar}", quoted(&lossy(cell))),
-        None => Err(not_a_number(cell)),
-    }
-}
-
-/// The exact value of `12`, `12.0` or `1.2e1`; `None` if it is huge.
-fn whole_number(text: &str) -> Result<Option<i128>, &'static str> {
+/// The exact value of `12`, `12.0` or `1.2e1`, which is `cell` normalised; `None` if it is huge.
+fn whole_number(text: &str, cell: &[u8]) -> Result<Option<i128>, TableError> {
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     if let Ok(value) = whole.parse()
@@ -155,36 +146,14 @@ fn whole_number(text: &str) -> Result<Option<i128>, &'static str> {
     let unwritten = i64::from(exponent) - fraction.len() as i64;
     let zeros = unwritten + (digits.len() - digits.trim_end_matches('0').len()) as i64;
     if zeros < 0 {
-        return Err("is not a whole number; load it as a float");
+        return Err(TableError::NotWhole { text: lossy(cell).into() });
     }
     if unwritten > 0 && !fraction.is_empty() && significant.len() as i64 + zeros >= ROUNDED_DIGITS {
-        return Err("may have lost digits in a spreadsheet; write it in full, or load it as a float");
+        return Err(TableError::Rounded { text: lossy(cell).into() });
     }
     let scale = u32::try_from(zeros).ok().and_then(|zeros| 10i128.checked_pow(zeros));
     let magnitude = significant.parse::<i128>().ok().zip(scale).and_then(|(value, scale)| value.checked_mul(scale));
     Ok(magnitude.map(|value| if text.starts_with('-') { -value } else { value }))
-}
-
-fn ambiguous(cell: &[u8], mark: u8) -> FormatError {
-    let (text, name) = (lossy(cell), if mark == b'.' { "point" } else { "comma" });
-    let (fraction, whole) = (text.replace(',', "."), text.replace(char::from(mark), ""));
-    FormatError(format!(
-        "`{text}` is ambiguous: its {name} may be a decimal {name} or a thousands separator, and the other numbers \
-         do not settle which; write {whole} or {fraction}0"
-    ))
-}
-
-fn not_a_number(cell: &[u8]) -> FormatError {
-    let text = lossy(cell);
-    let has_digits = cell.iter().any(u8::is_ascii_digit);
-    let advice = if has_digits && text.contains(['$', '€', '£', '¥', '%', '(']) {
-        "; save it as a plain number, with no currency, percent sign or brackets"
-    } else if text.contains(' ') && text.split_whitespace().all(|word| word.parse::<f64>().is_ok()) {
-        "; separate cells with commas, semicolons or tabs, not with spaces"
-    } else {
-        ""
-    };
-    FormatError(format!("{} is not a number{advice}", quoted(&text)))
 }
 
 /// Writes a cell as UTF-8 to the start of `out`.
@@ -194,13 +163,7 @@ pub fn store_text(source: &Source, cell: &[u8], out: &mut [u8]) -> Result<()> {
         out[..cell.len()].copy_from_slice(cell);
         return Ok(());
     }
-    let decoded = source.decode(cell)?;
-    let text = without_apostrophe(&decoded);
-    match out.get_mut(..text.len()) {
-        Some(out) => out.copy_from_slice(text.as_bytes()),
-        None => fail!("{} has {} bytes, too many for [u8; {}]", quoted(text), text.len(), out.len()),
-    }
-    Ok(())
+    store_utf8(without_apostrophe(&source.decode(cell)?), out)
 }
 
 /// Whether a spreadsheet would take `text`, less any apostrophes before it, for a formula, a number, a date, a truth

@@ -1,7 +1,8 @@
 //! A plain type as a list of columns.
 
 use super::rows::MAX_COLUMNS;
-use crate::formats::Result;
+use crate::diagnostic::Result;
+use crate::formats::errors::TableError;
 use crate::types::{Scalar, Type};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -11,9 +12,8 @@ pub enum Kind {
     Text(usize),
 }
 
-#[derive(Clone)]
 pub struct Column {
-    /// As in `mass`, `color.r` or `at[0]`.
+    /// As in `mass`, `color.r` or `position[0]`.
     pub name: String,
     pub kind: Kind,
     /// Where its value lies in a row of the array.
@@ -23,6 +23,10 @@ pub struct Column {
 impl Column {
     pub fn is_text(&self) -> bool {
         matches!(self.kind, Kind::Text(_))
+    }
+
+    pub fn is_float(&self) -> bool {
+        matches!(self.kind, Kind::Scalar(scalar) if scalar.is_float())
     }
 }
 
@@ -34,15 +38,21 @@ pub fn has_header(element: &Type) -> bool {
 pub fn of(element: &Type) -> Result<Vec<Column>> {
     let mut columns = Vec::new();
     add(element, String::new(), 0, &mut columns)?;
-    if columns.is_empty() {
-        fail!("{element} has nothing to put in a column");
+    if columns.is_empty() { Err(TableError::NoColumns { element: element.clone() }.into()) } else { Ok(columns) }
+}
+
+/// The kind of an element that is one cell with no name. Only such an element can make a matrix.
+pub fn cell_kind(element: &Type, columns: &[Column], rank: usize) -> Result<Option<Kind>> {
+    match (columns, rank) {
+        ([only], 1 | 2) if !has_header(element) => Ok(Some(only.kind)),
+        (_, 1) => Ok(None),
+        _ => Err(TableError::WrongRank { element: element.clone(), rank }.into()),
     }
-    Ok(columns)
 }
 
 /// The columns of a matrix that is `width` wide.
 pub fn repeated(kind: Kind, size: usize, width: usize) -> Vec<Column> {
-    (0..width).map(|at| Column { name: String::new(), kind, offset: at * size }).collect()
+    (0..width).map(|index| Column { name: String::new(), kind, offset: index * size }).collect()
 }
 
 fn add(ty: &Type, name: String, offset: usize, columns: &mut Vec<Column>) -> Result<()> {
@@ -52,8 +62,8 @@ fn add(ty: &Type, name: String, offset: usize, columns: &mut Vec<Column>) -> Res
             columns.push(Column { name, kind: Kind::Text(*len), offset })
         }
         Type::Fixed(..) if ty.size() > 0 => {
-            for (at, (part, within)) in ty.parts().enumerate() {
-                add(part, format!("{name}[{at}]"), offset + within, columns)?;
+            for (index, (part, within)) in ty.parts().enumerate() {
+                add(part, format!("{name}[{index}]"), offset + within, columns)?;
             }
         }
         _ => {
@@ -63,8 +73,5 @@ fn add(ty: &Type, name: String, offset: usize, columns: &mut Vec<Column>) -> Res
             }
         }
     }
-    if columns.len() > MAX_COLUMNS {
-        fail!("the element type needs over {MAX_COLUMNS} columns");
-    }
-    Ok(())
+    if columns.len() > MAX_COLUMNS { Err(TableError::TooManyColumns.into()) } else { Ok(()) }
 }

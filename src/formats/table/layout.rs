@@ -6,13 +6,14 @@ use super::numeral::is_numeric;
 use super::rows::Rows;
 use super::sample::{self, Sample, SampleRow};
 use super::source::{Source, lossy};
-use crate::formats::names::{Names, list, quoted};
-use crate::formats::{FormatError, Result};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::formats::errors::TableError;
+use crate::formats::names::Names;
 
 /// How far below a title that reads like a header the real one may be.
 const MAX_TITLE_ROWS: usize = 3;
 
-pub struct Layout {
+pub struct TableLayout {
     pub separator: u8,
     /// The first line that may hold data.
     pub first_line: u64,
@@ -24,47 +25,54 @@ pub struct Layout {
     pub is_padded: bool,
     /// Whether a row of `""` is data. It is how one column's missing value, or a row of empty text, is saved.
     pub keeps_quoted_blanks: bool,
+    /// The line of a first row `0,1,2` above decimals, which is read as data but may be pandas's header.
+    pub column_numbers: Option<u64>,
 }
 
-impl Layout {
-    /// The table under row number `at` of the sample.
-    pub fn under_header(sample: &Sample, at: usize) -> Layout {
-        let header = &sample.rows[at];
-        Layout {
+impl TableLayout {
+    /// The table under row number `index` of the sample.
+    pub fn under_header(sample: &Sample, index: usize) -> TableLayout {
+        let header = &sample.rows[index];
+        TableLayout {
             separator: sample.separator,
             first_line: header.line + 1,
             header: header.cells.clone(),
             widths: (header.used_width(), header.cells.len()),
-            is_padded: sample.rows[at + 1..].iter().all(|row| row.cells.len() > header.cells.len()),
+            is_padded: sample.rows[index + 1..].iter().all(|row| row.cells.len() > header.cells.len()),
             keeps_quoted_blanks: header.cells.len() == 1,
+            column_numbers: None,
         }
     }
 
     /// The table whose header names every one of `columns`, and the position of each in it.
-    pub fn by_names(source: &Source, columns: &[Column]) -> Result<(Layout, Vec<usize>)> {
+    pub fn by_names(source: &Source, columns: &[Column]) -> Result<(TableLayout, Vec<usize>)> {
         let samples = sample::take_all(source)?;
         let headers = samples.iter().filter_map(|sample| Some((sample, best_header(sample, columns)?)));
-        let best = headers.max_by_key(|&(sample, (at, matches))| {
-            let width = sample.rows[at].cells.len();
-            let alike = sample.rows[at..].iter().filter(|row| row.cells.len() == width).count();
+        let best = headers.max_by_key(|&(sample, (index, matches))| {
+            let width = sample.rows[index].cells.len();
+            let alike = sample.rows[index..].iter().filter(|row| row.cells.len() == width).count();
             (matches, width > 1, alike, sample.separator == source.usual_separator)
         });
-        let Some((sample, (at, _))) = best else { return Err(no_header(source, &samples, columns)) };
-        let mut layout = Layout::under_header(sample, at);
+        let Some((sample, (index, _))) = best else { return Err(no_header(source, &samples, columns).into()) };
+        let mut layout = TableLayout::under_header(sample, index);
         layout.keeps_quoted_blanks |= columns.iter().all(Column::is_text) && columns.len() == layout.widths.1;
-        let (names, line) = (Names::new(&sample.rows[at].cells), sample.rows[at].line);
-        let position = |column: &Column| match names.find(&column.name) {
-            Ok(Some(at)) => Ok(at),
-            Ok(None) => fail!("no column matches the field `{}`; line {line} has {}", column.name, names.list()),
-            Err(error) => Err(error.within(format_args!("line {line}"))),
+        let (cells, line) = (&sample.rows[index].cells, sample.rows[index].line);
+        let names = Names::new(cells);
+        let position = |Column { name, .. }: &Column| {
+            let found = names.find(name).map_err(|error| error.with(TableError::OnLine { line }))?;
+            Ok(found.ok_or_else(|| TableError::NoSuchColumn { field: name.clone(), line, cells: cells.clone() })?)
         };
         Ok((layout, columns.iter().map(position).collect::<Result<_>>()?))
     }
 
-    /// The table whose columns go by position. `is_text` tells which of them cannot show a header for what it is.
-    pub fn by_position(source: &Source, wants_one_column: bool, is_text: impl Fn(usize) -> bool) -> Result<Layout> {
+    /// The table whose columns go by position. `is_text` tells which hold text, where a header looks like any other row.
+    pub fn by_position(
+        source: &Source,
+        wants_one_column: bool,
+        is_text: impl Fn(usize) -> bool,
+    ) -> Result<TableLayout> {
         let samples = sample::take_all(source)?;
-        let mut sample = sample::most_regular(&samples, source.usual_separator)?;
+        let mut sample = sample::most_regular(&samples, source.usual_separator);
         if wants_one_column {
             sample = headed_column(&samples).filter(|_| !is_text(0)).unwrap_or(sample);
         }
@@ -78,20 +86,24 @@ impl Layout {
         }
         let (headings, data) = sample.rows.split_at(headings);
         let header = headings.last().filter(|row| row.cells.len() == width && !row.is_comment);
-        if data.first().is_some_and(is_pandas_header) && header.is_none() {
-            fail!("its first row may be data or pandas's column numbers; save it with `index=False, header=False`");
+        let first = data.first().filter(|_| header.is_none());
+        // `DataFrame(matrix).to_csv` starts with `,0,1,2`, or with `0,1,2` if it leaves the index out.
+        if first.is_some_and(|row| row.cells[0].is_empty() && counts_up(&row.cells[1..])) {
+            return Err(TableError::PandasHeader.into());
         }
+        let is_numbered = |row: &&SampleRow| row.cells.len() > 1 && counts_up(&row.cells) && has_decimals(data);
         let width = data.first().or(header).map_or(0, |row| row.cells.len());
         // One separator at the end of every row opens no column.
         let is_padded = has_numbers && width > 1 && data.iter().chain(header).all(|row| row.used_width() < width);
         let used = width - usize::from(is_padded);
-        Ok(Layout {
+        Ok(TableLayout {
             separator: sample.separator,
             first_line: headings.last().map_or(sample.first_line, |row| row.line + 1),
             header: header.map(|row| row.cells.clone()).unwrap_or_default(),
             widths: (used, used),
             is_padded,
             keeps_quoted_blanks: width <= 1 || !has_numbers,
+            column_numbers: first.filter(is_numbered).map(|row| row.line),
         })
     }
 
@@ -100,14 +112,15 @@ impl Layout {
     pub fn next_row(&self, row: &mut Rows) -> Result<bool> {
         let (least, most) = self.widths;
         while row.advance()? {
-            if row.line < self.first_line || row.is_blank() && !(self.keeps_quoted_blanks && row.is_quoted(0)) {
+            if row.line < self.first_line || row.cell(0).starts_with(b"#") && self.is_comment(row) {
                 continue;
             }
-            if row.cell(0).starts_with(b"#") && self.is_comment(row) {
+            if row.is_blank() && !(self.keeps_quoted_blanks && row.is_quoted(0)) {
+                row.gap = row.gap.or((row.width() > 1).then_some(row.line));
                 continue;
             }
             if let Some(column) = row.stray_quote {
-                fail!("{}: the quote that opens this cell is not closed at its end", self.place(row, column));
+                return Err(Diagnostic::from(TableError::StrayQuote).with(self.place(row, column)));
             }
             if !(least..=most).contains(&row.width()) {
                 self.check_width(row)?;
@@ -131,35 +144,25 @@ impl Layout {
         if width > most && may_pad && row.cells().skip(most).all(<[u8]>::is_empty) {
             return Ok(());
         }
-        let advice = match self.separator {
-            b',' if width > most => "; a decimal comma, a thousands separator or a comma in text needs quotes",
-            _ if width == 1 => "; a note under the table must be removed, or start with `#`",
-            _ => "",
-        };
-        fail!(
-            "line {}, which starts with {}, has {width} {}, but the {} has {}{advice}",
-            row.line,
-            quoted(&lossy(row.cell(0))),
-            if width == 1 { "cell" } else { "cells" },
-            if self.header.is_empty() { "first row" } else { "header" },
-            if width > most { most } else { least }
-        )
+        let (start, wanted) = (lossy(row.cell(0)).into(), if width > most { most } else { least });
+        let (line, has_header, separator) = (row.line, !self.header.is_empty(), self.separator);
+        Err(TableError::RowWidth { line, start, width, wanted, has_header, separator }.into())
     }
 
-    pub fn place(&self, row: &Rows, column: usize) -> String {
-        let name = self.header.get(column).filter(|name| !name.is_empty());
-        let name = name.map_or(String::new(), |name| format!(" ({})", quoted(name)));
-        format!("line {}, column {}{name}", row.line, column + 1)
+    /// The context of an error in a cell.
+    pub fn place(&self, row: &Rows, column: usize) -> TableError {
+        let name = self.header.get(column).filter(|name| !name.is_empty()).cloned();
+        TableError::InCell { line: row.line, column, name }
     }
 }
 
 /// The first row that names the most of `columns`, and how many that is.
 fn best_header(sample: &Sample, columns: &[Column]) -> Option<(usize, usize)> {
     let mut best = None;
-    for (at, row) in sample.rows.iter().enumerate() {
-        let (best_at, most) = best.unwrap_or((0, 0));
+    for (index, row) in sample.rows.iter().enumerate() {
+        let (best_index, most) = best.unwrap_or((0, 0));
         // The title `Price` matches a lone field `price` as well as the header below it does.
-        let may_be_title = most == 1 && sample.rows[best_at].filled() == 1 && at <= best_at + MAX_TITLE_ROWS;
+        let may_be_title = most == 1 && sample.rows[best_index].filled() == 1 && index <= best_index + MAX_TITLE_ROWS;
         if most == columns.len() && !may_be_title {
             break;
         }
@@ -169,28 +172,24 @@ fn best_header(sample: &Sample, columns: &[Column]) -> Option<(usize, usize)> {
         let names = Names::new(&row.cells);
         let matches = columns.iter().filter(|column| !names.matches(&column.name).is_empty()).count();
         if matches > most || matches == most && may_be_title && row.filled() > 1 {
-            best = Some((at, matches));
+            best = Some((index, matches));
         }
     }
     best
 }
 
-fn no_header(source: &Source, samples: &[Sample], columns: &[Column]) -> FormatError {
-    let wanted = list(columns.iter().map(|column| &column.name));
-    let sample = sample::most_regular(samples, source.usual_separator).ok();
-    let row = sample.and_then(|sample| sample.rows.get(sample.first_full_row()?));
-    FormatError(match row {
-        Some(row) => {
-            format!("no header names any of {wanted}; line {} has {}", row.line, Names::new(&row.cells).list())
-        }
-        None => format!("it is empty, with no header that names {wanted}"),
-    })
+fn no_header(source: &Source, samples: &[Sample], columns: &[Column]) -> TableError {
+    let fields = columns.iter().map(|column| column.name.clone()).collect();
+    let sample = sample::most_regular(samples, source.usual_separator);
+    match sample.first_full_row().map(|index| &sample.rows[index]) {
+        Some(row) => TableError::NoHeader { fields, line: row.line, cells: row.cells.clone() },
+        None => TableError::Empty { fields },
+    }
 }
 
 /// One column under a header, where a comma in a row can only be part of a number.
 pub fn headed_column(samples: &[Sample]) -> Option<&Sample> {
-    let is_one_column = |sample: &Sample| sample.rows.iter().all(|row| row.cells.len() == 1);
-    let sample = samples.iter().rfind(|sample| is_one_column(sample))?;
+    let sample = samples.iter().rfind(|sample| sample.is_one_column())?;
     let first_number = sample.rows.iter().position(|row| is_numeric(row.cells[0].as_bytes()))?;
     let header = sample.rows[..first_number].last()?;
     (!header.is_unsplit && !header.is_comment).then_some(sample)
@@ -203,12 +202,16 @@ fn is_heading(row: &SampleRow, width: usize, is_text: impl Fn(usize) -> bool) ->
         !starts_like_number && !is_numeric(cell.as_bytes()) && parse_bool(cell.as_bytes()).is_none()
     };
     let is_title = row.cells.len() < width && row.cells.first().is_some_and(|cell| !is_numeric(cell.as_bytes()));
-    let mut numeric = row.cells.iter().enumerate().filter(|&(at, cell)| !is_text(at) && !cell.is_empty()).peekable();
+    let mut numeric =
+        row.cells.iter().enumerate().filter(|&(index, cell)| !is_text(index) && !cell.is_empty()).peekable();
     row.is_comment || is_title || numeric.peek().is_some() && numeric.all(|(_, cell)| is_word(cell))
 }
 
-/// What `DataFrame(matrix).to_csv` writes first: `,0,1,2`.
-fn is_pandas_header(row: &SampleRow) -> bool {
-    let [corner, numbers @ ..] = &row.cells[..] else { return false };
-    corner.is_empty() && numbers.iter().enumerate().all(|(at, cell)| *cell == at.to_string())
+/// Whether the cells are 0, 1, 2 and so on.
+fn counts_up(cells: &[String]) -> bool {
+    cells.iter().enumerate().all(|(number, cell)| *cell == number.to_string())
+}
+
+fn has_decimals(rows: &[SampleRow]) -> bool {
+    rows.iter().flat_map(|row| &row.cells).any(|cell| cell.contains(['.', ',']) && is_numeric(cell.as_bytes()))
 }

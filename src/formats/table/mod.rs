@@ -9,129 +9,131 @@ mod columns;
 mod infer;
 mod layout;
 mod numeral;
+mod prescan;
 mod rows;
 mod sample;
 mod save;
 mod source;
-mod survey;
-mod words;
+mod swar;
 
 pub use infer::describe;
+pub use rows::{MAX_COLUMNS, MAX_ROW_BYTES};
 pub use save::save;
 pub use source::Source;
 
+use super::errors::{FileError, TableError, TableWarning};
 use super::target::{Progress, Target};
-use super::{FormatError, Result};
+use crate::diagnostic::{Diagnostic, Result};
 use crate::types::{Scalar, Type};
 use columns::{Column, Kind};
-use layout::Layout;
+use layout::TableLayout;
+use prescan::{ALL_CELLS, Prescan, QUICK_CELLS};
 use rows::Rows;
-use survey::{Depth, Survey};
 
-const CHANGED: &str = "it changed while it was being read";
+const CHANGED: FileError = FileError::CutShort { has_changed: true };
 
 /// A table in a file, matched to the element type.
 struct Table<'a> {
     source: &'a Source,
-    layout: Layout,
+    layout: TableLayout,
     /// The columns of one row of the array, and the position of each in the file.
     columns: Vec<Column>,
     positions: Vec<usize>,
 }
 
-#[derive(PartialEq)]
-enum Outcome {
-    Filled,
-    NeedsFullSurvey,
+/// Numbers between spaces are tried last, since a space may also separate thousands.
+pub fn load_any(mut source: Source, mut target: Target, warnings: &mut Vec<Diagnostic>) -> Result<()> {
+    load(&source, target.again(), warnings).or_else(|refusal| {
+        warnings.clear();
+        let has_numbers_alone = columns::of(target.element).is_ok_and(|all| !all.iter().any(Column::is_text));
+        let is_spaced = has_numbers_alone && !source.is_spaced && source.try_spaces()?;
+        if is_spaced && load(&source, target, warnings).is_ok() { Ok(()) } else { Err(refusal) }
+    })
 }
 
-pub fn load(source: &Source, mut target: Target) -> Result<()> {
-    let rank = target.rank;
-    let (layout, columns, positions) = find_columns(source, target.element, rank)?;
-    let table = Table { source, layout, columns, positions };
-    let survey = Survey::take(source, &table.layout, Depth::Quick, &mut target.progress)?;
-    let (storage, mut progress) = target.allocate(&[survey.rows, table.columns.len()][..rank])?;
-    if !storage.is_empty() && table.fill(&survey, storage, &mut progress)? == Outcome::NeedsFullSurvey {
-        let full = Survey::take(source, &table.layout, Depth::Full, &mut progress)?;
-        if full.rows != survey.rows {
-            fail!("{CHANGED}");
+pub fn load(source: &Source, mut target: Target, warnings: &mut Vec<Diagnostic>) -> Result<()> {
+    let (table, rank) = (Table::find(source, target.element, target.rank)?, target.rank);
+    let scan = Prescan::run(source, &table.layout, QUICK_CELLS, &mut target.progress)?;
+    warnings.extend(table.warnings(&scan));
+    let (storage, mut progress) = target.allocate(&[scan.rows, table.columns.len()][..rank])?;
+    if storage.is_empty() { Ok(()) } else { table.fill(&scan, storage.len() / scan.rows, storage, &mut progress) }
+}
+
+impl<'a> Table<'a> {
+    fn find(source: &'a Source, element: &Type, rank: usize) -> Result<Table<'a>> {
+        let mut columns = columns::of(element)?;
+        let cell_kind = columns::cell_kind(element, &columns, rank)?;
+        if columns::has_header(element) {
+            let (layout, positions) = TableLayout::by_names(source, &columns)?;
+            return Ok(Table { source, layout, columns, positions });
         }
-        table.fill(&full, storage, &mut progress)?;
-    }
-    Ok(())
-}
-
-/// The table, the columns of one row of the array, and their positions in the file.
-fn find_columns(source: &Source, element: &Type, rank: usize) -> Result<(Layout, Vec<Column>, Vec<usize>)> {
-    let mut columns = columns::of(element)?;
-    let is_named = columns::has_header(element);
-    let cell_kind = if let ([only], false) = (&columns[..], is_named) { Some(only.kind) } else { None };
-    if rank != 1 && (rank != 2 || cell_kind.is_none()) {
-        fail!("a table is a list of rows (rank 1) or a matrix of scalars (rank 2), not rank {rank} of {element}");
-    }
-    if is_named {
-        let (layout, positions) = Layout::by_names(source, &columns)?;
-        return Ok((layout, columns, positions));
-    }
-    let is_text = |at: usize| columns.get(if cell_kind.is_some() { 0 } else { at }).is_some_and(Column::is_text);
-    let mut layout = Layout::by_position(source, rank == 1 && cell_kind.is_some(), is_text)?;
-    match (cell_kind, layout.widths.0) {
-        (Some(kind), width) if rank == 2 => columns = columns::repeated(kind, element.size(), width),
-        (_, 0) => layout.widths = (columns.len(), columns.len()),
-        (_, width) if width == columns.len() => {}
-        (None, width) if layout.is_padded && width < columns.len() => layout.widths = (columns.len(), columns.len()),
-        // Text would be one column, so these are bytes.
-        (Some(Kind::Text(len)), width) if width == len => {
-            layout = Layout::by_position(source, false, |_| false)?;
-            columns = columns::repeated(Kind::Scalar(Scalar::U8), 1, width);
+        let is_text = |index| columns.get(if cell_kind.is_some() { 0 } else { index }).is_some_and(Column::is_text);
+        let mut layout = TableLayout::by_position(source, rank == 1 && cell_kind.is_some(), is_text)?;
+        let (element, wanted, separator) = (element.clone(), columns.len(), layout.separator);
+        match (cell_kind, layout.widths.0) {
+            (Some(kind), width) if rank == 2 => columns = columns::repeated(kind, element.size(), width),
+            (_, width) if width == wanted => {}
+            (_, width) if width == 0 || layout.is_padded && width < wanted => layout.widths = (wanted, wanted),
+            // Text would be one column, so these are bytes.
+            (Some(Kind::Text(len)), width) if width == len => {
+                layout = TableLayout::by_position(source, false, |_| false)?;
+                columns = columns::repeated(Kind::Scalar(Scalar::U8), 1, width);
+            }
+            (Some(_), width) => return Err(TableError::NotOneColumn { element, width, separator }.into()),
+            (None, width) => {
+                // If the second row differs from the first, that is the cause.
+                let mut row = Rows::new(source, separator)?;
+                (0..2).try_for_each(|_| layout.next_row(&mut row).map(drop))?;
+                return Err(TableError::ColumnCount { element, wanted, width }.into());
+            }
         }
-        (Some(_), width) => fail!(
-            "it has {width} columns; load a matrix with `load::<{element}, 2>`, or name the columns with a struct{}",
-            if (layout.separator, width) == (b',', 2) { " (if its commas are decimal, give it a header)" } else { "" }
-        ),
-        (None, width) => fail!("{element} needs {} columns, and it has {width}", columns.len()),
+        Ok(Table { source, layout, positions: (0..columns.len()).collect(), columns })
     }
-    let positions = (0..columns.len()).collect();
-    Ok((layout, columns, positions))
-}
 
-impl Table<'_> {
-    fn fill(&self, survey: &Survey, storage: &mut [u8], progress: &mut Progress) -> Result<Outcome> {
+    fn warnings(&self, scan: &Prescan) -> impl Iterator<Item = Diagnostic> {
+        let numbers = self.layout.column_numbers.map(|line| TableWarning::ColumnNumbers { line });
+        let gap = scan.first_gap.filter(|_| self.columns.iter().all(Column::is_float));
+        numbers.into_iter().chain(gap.map(|line| TableWarning::SeparatorsAlone { line })).map(Into::into)
+    }
+
+    /// Stores the rows `stride` bytes apart. It starts again after a full prescan if a quick one was not enough.
+    fn fill(&self, scan: &Prescan, stride: usize, storage: &mut [u8], progress: &mut Progress) -> Result<()> {
         let Table { source, layout, columns, positions } = self;
-        let bind =
-            |(column, &at): (&Column, _)| (column.kind, column.offset, at, survey.marks(layout, at, column.kind));
+        let bind = |(column, &position): (&Column, _)| {
+            (column.kind, column.offset, position, scan.marks(layout, position, column.is_float()))
+        };
         let bindings: Vec<_> = columns.iter().zip(positions).map(bind).collect();
         let (mut row, mut scratch) = (Rows::new(source, layout.separator)?, String::new());
-        for out in storage.chunks_exact_mut(storage.len() / survey.rows) {
+        for index in 0..scan.rows {
             if !layout.next_row(&mut row)? {
-                fail!("{CHANGED}");
+                return Err(CHANGED.into());
             }
             for &(kind, offset, position, marks) in &bindings {
-                let (window, out) = (row.window(position), &mut out[offset..]);
-                let located = |error: FormatError| {
-                    let hint = if is_total(&row) { "; if this is a row of totals, remove it" } else { "" };
-                    FormatError(format!("{}: {error}{hint}", layout.place(&row, position)))
+                let (padded, out) = (row.padded_cell(position), &mut storage[index * stride + offset..]);
+                let located = |error: Diagnostic| {
+                    let error = error.with(layout.place(&row, position));
+                    if is_total(&row) { error.with(TableError::MayBeTotals) } else { error }
                 };
                 match kind {
-                    Kind::Text(room) => cell::store_text(source, window.cell(), &mut out[..room]).map_err(located)?,
-                    Kind::Scalar(scalar) if cell::store_plain(window, scalar, marks, out) => {}
-                    Kind::Scalar(_) if survey.missed(position, window.cell()) => return Ok(Outcome::NeedsFullSurvey),
-                    Kind::Scalar(scalar) => match cell::parse(window.cell(), scalar, marks, &mut scratch) {
-                        Ok(bits) => scalar.write(bits, out),
-                        Err(_) if !survey.is_complete => return Ok(Outcome::NeedsFullSurvey),
-                        Err(error) => return Err(located(error)),
+                    Kind::Text(len) => cell::store_text(source, padded.cell(), &mut out[..len]).map_err(located)?,
+                    Kind::Scalar(scalar) if cell::store_plain(padded, scalar, marks, out) => {}
+                    Kind::Scalar(scalar) => match cell::parse(padded.cell(), scalar, marks, &mut scratch) {
+                        Ok(bits) if !scan.missed(position, padded.cell()) => scalar.write(bits, out),
+                        Err(error) if scan.is_complete => return Err(located(error.into())),
+                        _ => {
+                            let full = Prescan::run(source, layout, ALL_CELLS, progress)?;
+                            // The storage has been allocated, so more rows than before must count as a change.
+                            return self.fill(&Prescan { rows: scan.rows, ..full }, stride, storage, progress);
+                        }
                     },
                 }
             }
             progress.report((source.len + row.position()) / 2, source.len)?;
         }
-        if survey.rows > 2 && is_total(&row) {
-            fail!("line {} looks like a row of totals; remove it, or put its label in quotes if it is data", row.line);
+        if scan.rows > 2 && is_total(&row) {
+            return Err(TableError::Totals { line: row.line }.into());
         }
-        if layout.next_row(&mut row)? {
-            fail!("{CHANGED}");
-        }
-        Ok(Outcome::Filled)
+        if layout.next_row(&mut row)? { Err(CHANGED.into()) } else { Ok(()) }
     }
 }
 

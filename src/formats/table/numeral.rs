@@ -2,7 +2,7 @@
 
 /// What a number's own text shows about its marks.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Form {
+pub enum Notation {
     /// As in `12`, `3,5` or `1.234,5`. Any kind of space groups as `b' '`.
     Clear { decimal: Option<u8>, grouping: Option<u8> },
     /// As in `1,234` or `1.234`, where the mark may be either.
@@ -39,7 +39,7 @@ fn take_sign(text: &[u8]) -> (bool, &[u8]) {
 }
 
 /// `None` if `text` is no number in digits.
-pub fn form(text: &[u8]) -> Option<Form> {
+pub fn notation(text: &[u8]) -> Option<Notation> {
     let (_, unsigned) = take_sign(text);
     let (leading, mut rest) = take_digits(unsigned);
     let may_group = (1..=3).contains(&leading) && !unsigned.starts_with(b"0");
@@ -67,13 +67,15 @@ pub fn form(text: &[u8]) -> Option<Form> {
         _ => return None,
     };
     Some(match (decimal, grouping) {
-        (None, Some(b'.' | b',')) if groups == 1 && has_exponent => Form::Clear { decimal: grouping, grouping: None },
-        (None, Some(mark @ (b'.' | b','))) if groups == 1 => Form::Ambiguous(mark),
-        _ => Form::Clear { decimal, grouping },
+        (None, Some(b'.' | b',')) if groups == 1 && has_exponent => {
+            Notation::Clear { decimal: grouping, grouping: None }
+        }
+        (None, Some(mark @ (b'.' | b','))) if groups == 1 => Notation::Ambiguous(mark),
+        _ => Notation::Clear { decimal, grouping },
     })
 }
 
-/// Rewrites a number that has a [`form`] in Rust's syntax.
+/// Rewrites a number that has a [`notation`] in Rust's syntax.
 pub fn normalise(text: &[u8], decimal: Option<u8>, out: &mut String) {
     out.clear();
     for &byte in text {
@@ -97,7 +99,7 @@ pub fn is_missing(text: &[u8]) -> bool {
 /// Whether a float field could load this cell.
 pub fn is_numeric(text: &[u8]) -> bool {
     let is_word = || str::from_utf8(text).is_ok_and(|word| word.parse::<f64>().is_ok());
-    form(text).is_some() || is_missing(text) || is_word()
+    notation(text).is_some() || is_missing(text) || is_word()
 }
 
 /// The roles in which some cells use points and commas; each pair is indexed by `mark == b','`.
@@ -119,21 +121,22 @@ pub enum Role {
 
 impl Evidence {
     #[inline]
-    pub fn add(&mut self, cell: &[u8]) {
+    pub fn with(mut self, cell: &[u8]) -> Evidence {
         if self.is_text {
-            return;
+            return self;
         }
-        match form(cell) {
-            Some(Form::Clear { decimal, grouping }) => {
+        match notation(cell) {
+            Some(Notation::Clear { decimal, grouping }) => {
                 for (mark, seen) in [(decimal, &mut self.decimal), (grouping, &mut self.grouping)] {
                     if let Some(mark @ (b'.' | b',')) = mark {
                         seen[usize::from(mark == b',')] = true;
                     }
                 }
             }
-            None if !is_numeric(cell) => *self = Evidence { is_text: true, ..Evidence::default() },
+            None if !is_numeric(cell) => return Evidence { is_text: true, ..Evidence::default() },
             _ => {}
         }
+        self
     }
 
     pub fn merge(self, other: &Evidence) -> Evidence {
@@ -142,7 +145,7 @@ impl Evidence {
         Evidence { decimal, grouping, is_text: false }
     }
 
-    /// `None` if no cell has a say. A mark is never taken to group unless some cell shows that it does.
+    /// `None` if no cell shows it. A mark is never taken to group unless some cell shows that it does.
     pub fn role(&self, mark: u8) -> Option<Role> {
         let (this, other) = (usize::from(mark == b','), usize::from(mark != b','));
         let is_decimal = self.decimal[this] || self.grouping[other];

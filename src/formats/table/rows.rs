@@ -1,20 +1,21 @@
 //! Splitting text into rows of cells.
 //!
-//! The `csv` crate would do, but that it reads a stray quote without complaint, swallowing the rows up to the next
-//! one, and takes a quote after a space as text.
+//! The `csv` crate would misread files that people write: it lets a stray quote swallow the rows up to the next quote,
+//! and takes a quote after a space as text.
 
 use super::source::{Source, Text};
-use super::words::{Stops, Window, find_any};
-use crate::formats::Result;
+use super::swar::{Delimiters, PaddedCell};
+use crate::diagnostic::Result;
+use crate::formats::errors::TableError;
 
 const BUFFER_BYTES: usize = 128 << 10;
-const MAX_ROW_BYTES: usize = 64 << 20;
+pub const MAX_ROW_BYTES: usize = 64 << 20;
 pub const MAX_COLUMNS: usize = 1 << 20;
 /// DOS programs end a text file with this.
 const END_OF_FILE: u8 = 0x1a;
 
 #[derive(Clone, Copy)]
-struct Span {
+struct CellRange {
     start: usize,
     end: usize,
     quoted: bool,
@@ -32,13 +33,15 @@ pub struct Rows<'a> {
     next_line: u64,
     /// Whether the latest line ended with a carriage return.
     uses_returns: bool,
-    cells: Vec<Span>,
+    cells: Vec<CellRange>,
     /// The cells with a doubled quote or a line break in them.
     escaped: Vec<usize>,
     /// Where the row starts, counting from 1.
     pub line: u64,
     /// A column that opens a quote and does not close it at its end. It is split as if the quote were text.
     pub stray_quote: Option<usize>,
+    /// The first line of separators alone that was skipped on the way to this row.
+    pub gap: Option<u64>,
 }
 
 enum Quoted {
@@ -64,6 +67,7 @@ impl<'a> Rows<'a> {
             escaped: Vec::new(),
             line: 0,
             stray_quote: None,
+            gap: None,
         })
     }
 
@@ -78,33 +82,33 @@ impl<'a> Rows<'a> {
     /// A cell without its quotes and the spaces around them; empty past the row's end.
     #[inline]
     pub fn cell(&self, column: usize) -> &[u8] {
-        self.cells.get(column).map_or(&[], |span| &self.buffer[span.start..span.end])
+        self.cells.get(column).map_or(&[], |range| &self.buffer[range.start..range.end])
     }
 
     #[inline(always)]
-    pub fn window(&self, column: usize) -> Window<'_> {
-        let (start, len) = self.cells.get(column).map_or((0, 0), |span| (span.start, span.end - span.start));
-        Window { text: &self.buffer[start..], len }
+    pub fn padded_cell(&self, column: usize) -> PaddedCell<'_> {
+        let (start, len) = self.cells.get(column).map_or((0, 0), |range| (range.start, range.end - range.start));
+        PaddedCell { text: &self.buffer[start..], len }
     }
 
     pub fn cells(&self) -> impl Iterator<Item = &[u8]> {
-        self.cells.iter().map(|span| &self.buffer[span.start..span.end])
+        self.cells.iter().map(|range| &self.buffer[range.start..range.end])
     }
 
     pub fn is_quoted(&self, column: usize) -> bool {
-        self.cells.get(column).is_some_and(|span| span.quoted)
+        self.cells.get(column).is_some_and(|range| range.quoted)
     }
 
     pub fn is_blank(&self) -> bool {
-        self.cells.iter().all(|span| span.start == span.end)
+        self.cells.iter().all(|range| range.start == range.end)
     }
 
-    /// Passes over and counts the lines at hand that are plainly rows of data, without splitting them: those with no
+    /// Skips and counts the buffered lines that are plainly rows of data, without splitting them: those with no
     /// quotes, of `least_len` bytes or more, that do not start as a blank row or a comment might.
     pub fn skip_plain_lines(&mut self, least_len: usize) -> usize {
         let (text, mut count) = (&self.buffer[..self.filled], 0);
-        let mut stops = Stops::new(text, self.next, *b"\n\r\"\"");
-        while let Some(end) = stops.next() {
+        let mut delimiters = Delimiters::new(text, self.next, *b"\n\r\"\"");
+        while let Some(end) = delimiters.next() {
             if end < self.next {
                 continue;
             }
@@ -132,7 +136,7 @@ impl<'a> Rows<'a> {
             (self.next, self.next_line) = (end, self.line + 1);
             return Ok(true);
         }
-        self.advance_with_care()
+        self.advance_slow_path()
     }
 
     /// The common case of [`Rows::split_row`]: no spaces around cells, and nothing to unescape.
@@ -141,15 +145,15 @@ impl<'a> Rows<'a> {
         self.cells.clear();
         let (text, separator) = (&self.buffer[..self.filled], self.separator);
         let mut start = self.next;
-        let mut stops = Stops::new(text, start, [separator, b'\n', b'\r', b'"']);
+        let mut delimiters = Delimiters::new(text, start, [separator, b'\n', b'\r', b'"']);
         while self.cells.len() < MAX_COLUMNS {
-            let mut end = stops.next()?;
+            let mut end = delimiters.next()?;
             if text[start] == b'"' {
-                let close = std::iter::from_fn(|| stops.next()).find(|&at| text[at] != separator)?;
-                self.cells.push(Span { start: start + 1, end: close, quoted: true });
-                end = stops.next().filter(|&end| text[close] == b'"' && end == close + 1)?;
+                let close = std::iter::from_fn(|| delimiters.next()).find(|&position| text[position] != separator)?;
+                self.cells.push(CellRange { start: start + 1, end: close, quoted: true });
+                end = delimiters.next().filter(|&end| text[close] == b'"' && end == close + 1)?;
             } else if end == start || text[start] > b' ' && text[end - 1] > b' ' {
-                self.cells.push(Span { start, end, quoted: false });
+                self.cells.push(CellRange { start, end, quoted: false });
             } else {
                 return None;
             }
@@ -165,20 +169,20 @@ impl<'a> Rows<'a> {
         None
     }
 
-    fn advance_with_care(&mut self) -> Result<bool> {
+    fn advance_slow_path(&mut self) -> Result<bool> {
         loop {
             if self.at_end && matches!(self.buffer[self.next..self.filled], [] | [END_OF_FILE]) {
                 return Ok(false);
             }
             let end = self.split_row();
             if self.cells.len() > MAX_COLUMNS {
-                fail!("line {} has over {MAX_COLUMNS} cells", self.line);
+                return Err(TableError::LongRow { line: self.line }.into());
             }
             match end {
                 Some(end) => {
                     self.next = end;
                     self.next_line += 1;
-                    (0..self.escaped.len()).for_each(|at| self.unescape(self.escaped[at]));
+                    (0..self.escaped.len()).for_each(|index| self.unescape(self.escaped[index]));
                     return Ok(true);
                 }
                 None => self.refill()?,
@@ -191,7 +195,7 @@ impl<'a> Rows<'a> {
         (self.next, self.filled) = (0, self.filled - self.next);
         if self.filled > self.buffer.len() / 2 {
             if self.filled > MAX_ROW_BYTES || self.buffer.try_reserve_exact(self.buffer.len()).is_err() {
-                fail!("the row on line {} is too long to read; is a quote in it never closed?", self.line);
+                return Err(TableError::LongRow { line: self.line }.into());
             }
             self.buffer.resize(self.buffer.len() * 2, 0);
         }
@@ -209,44 +213,44 @@ impl<'a> Rows<'a> {
         self.escaped.clear();
         self.stray_quote = None;
         let (text, separator) = (&self.buffer[..self.filled], self.separator);
-        let mut at = self.next;
+        let mut position = self.next;
         while self.cells.len() <= MAX_COLUMNS {
-            let start = skip_spaces(text, at, separator);
+            let start = skip_spaces(text, position, separator);
             let quoted = match text.get(start) {
                 Some(b'"') => close_quote(text, start, separator, self.at_end)?,
                 _ => Quoted::PartOfText,
             };
             if let Quoted::Closed(close, end, escaped) = quoted {
                 self.escaped.extend(escaped.then_some(self.cells.len()));
-                self.cells.push(Span { start: start + 1, end: close, quoted: true });
-                at = end;
+                self.cells.push(CellRange { start: start + 1, end: close, quoted: true });
+                position = end;
             } else {
                 if let Quoted::Stray = quoted {
                     self.stray_quote.get_or_insert(self.cells.len());
                 }
-                at = find_any(text, start, [separator, b'\n', b'\r']);
-                let end = start + text[start..at].trim_ascii_end().len();
-                self.cells.push(Span { start, end, quoted: false });
+                position = find_any(text, start, [separator, b'\n', b'\r']);
+                let end = start + text[start..position].trim_ascii_end().len();
+                self.cells.push(CellRange { start, end, quoted: false });
             }
-            match text[at..] {
-                [byte, ..] if byte == separator => at += 1,
+            match text[position..] {
+                [byte, ..] if byte == separator => position += 1,
                 [] | [b'\r'] if !self.at_end => return None,
                 [] => break,
                 [first, ..] => {
                     self.uses_returns = first == b'\r';
-                    return Some(at + if text[at..].starts_with(b"\r\n") { 2 } else { 1 });
+                    return Some(position + if text[position..].starts_with(b"\r\n") { 2 } else { 1 });
                 }
             }
         }
-        Some(at)
+        Some(position)
     }
 
-    /// Undoubles quotes in place. Line breaks become `\n` if the file's own are not, as they changed with those.
+    /// Undoubles quotes in place. In a file whose lines end with `\r`, a line break in a cell becomes `\n`.
     fn unescape(&mut self, column: usize) {
-        let span = &mut self.cells[column];
-        let (mut from, mut to) = (span.start, span.start);
-        while from < span.end {
-            let (byte, len) = match self.buffer[from..span.end] {
+        let range = &mut self.cells[column];
+        let (mut from, mut to) = (range.start, range.start);
+        while from < range.end {
+            let (byte, len) = match self.buffer[from..range.end] {
                 [b'"', ..] => (b'"', 2),
                 [b'\r', b'\n', ..] if self.uses_returns => (b'\n', 2),
                 [b'\r', ..] if self.uses_returns => (b'\n', 1),
@@ -256,38 +260,43 @@ impl<'a> Rows<'a> {
             self.next_line += u64::from(byte == b'\n');
             (from, to) = (from + len, to + 1);
         }
-        span.end = to;
+        range.end = to;
     }
 }
 
+/// The first position from `start` of a wanted byte, or the end.
+fn find_any(text: &[u8], start: usize, wanted: [u8; 3]) -> usize {
+    start + text[start..].iter().take_while(|byte| !wanted.contains(byte)).count()
+}
+
 #[inline]
-fn skip_spaces(text: &[u8], mut at: usize, separator: u8) -> usize {
-    while text.get(at).is_some_and(|&byte| matches!(byte, b' ' | b'\t') && byte != separator) {
-        at += 1;
+fn skip_spaces(text: &[u8], mut position: usize, separator: u8) -> usize {
+    while text.get(position).is_some_and(|&byte| matches!(byte, b' ' | b'\t') && byte != separator) {
+        position += 1;
     }
-    at
+    position
 }
 
 /// What the quote at `open` does, or `None` if telling takes more text.
 fn close_quote(text: &[u8], open: usize, separator: u8, at_end: bool) -> Option<Quoted> {
-    let (mut at, mut escaped) = (open + 1, false);
+    let (mut position, mut escaped) = (open + 1, false);
     loop {
-        at = find_any(text, at, [b'"', b'\n', b'\r']);
-        match text[at..] {
+        position = find_any(text, position, [b'"', b'\n', b'\r']);
+        match text[position..] {
             [] => return at_end.then_some(Quoted::Stray),
-            [b'"', b'"', ..] => at += 2,
+            [b'"', b'"', ..] => position += 2,
             [b'"', ..] => break,
-            _ => at += 1,
+            _ => position += 1,
         }
         escaped = true;
     }
-    let end = skip_spaces(text, at + 1, separator);
+    let end = skip_spaces(text, position + 1, separator);
     match text.get(end) {
         None if !at_end => None,
         Some(byte) if ![separator, b'\n', b'\r'].contains(byte) => {
-            let spans_cells = find_any(text, open, [separator, b'\n', b'\r']) < at;
+            let spans_cells = find_any(text, open, [separator, b'\n', b'\r']) < position;
             Some(if spans_cells { Quoted::Stray } else { Quoted::PartOfText })
         }
-        _ => Some(Quoted::Closed(at, end, escaped)),
+        _ => Some(Quoted::Closed(position, end, escaped)),
     }
 }

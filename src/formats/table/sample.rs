@@ -2,12 +2,12 @@
 
 use super::rows::Rows;
 use super::source::{Source, lossy};
-use crate::formats::Result;
+use crate::diagnostic::{OrBug, Result};
 
 /// The comma is last, since it turns up in the numbers and text of files that the others separate.
 const SEPARATORS: [u8; 4] = *b"\t;|,";
 const MAX_ROWS: usize = 256;
-/// Wide rows end a sample sooner, though not before it has room for a title, a header and some data.
+/// Wide rows end a sample sooner, though not before it could hold a title, a header and some data.
 const MAX_CELLS: usize = 16 << 10;
 const MIN_ROWS: usize = 4;
 
@@ -49,12 +49,13 @@ pub fn is_comment(row: &Rows) -> bool {
 
 fn quotes_other_cells(row: &Rows) -> bool {
     let is_boundary = |pair: &[u8]| matches!(pair, [b'"', byte] | [byte, b'"'] if SEPARATORS.contains(byte));
-    row.cells().enumerate().any(|(at, cell)| !row.is_quoted(at) && cell.windows(2).any(is_boundary))
+    row.cells().enumerate().any(|(index, cell)| !row.is_quoted(index) && cell.windows(2).any(is_boundary))
 }
 
 /// One sample for each possible separator, and so at least one.
 pub fn take_all(source: &Source) -> Result<Vec<Sample>> {
     match declared_separator(source)? {
+        _ if source.is_spaced => Ok(vec![Sample::take(source, b'\t', 1)?]),
         Some(separator) => Ok(vec![Sample::take(source, separator, 2)?]),
         None => SEPARATORS.iter().map(|&separator| Sample::take(source, separator, 1)).collect(),
     }
@@ -102,6 +103,11 @@ impl Sample {
         widths.chunk_by(usize::eq).map(|run| (run[0], run.len())).max_by_key(|&(_, count)| count).unwrap_or((1, 0))
     }
 
+    /// Whether no row is split, and no quote hints at cells that another separator would split.
+    pub fn is_one_column(&self) -> bool {
+        self.rows.iter().all(|row| row.cells.len() == 1 && !(row.has_stray_quote && row.is_unsplit))
+    }
+
     /// The first row that is too well filled to be a title.
     pub fn first_full_row(&self) -> Option<usize> {
         let most = self.rows.iter().filter(|row| !row.is_comment).map(SampleRow::filled).max()?;
@@ -110,14 +116,13 @@ impl Sample {
     }
 }
 
-/// With no names to go by: the sample whose separator splits the most rows alike.
-pub fn most_regular(samples: &[Sample], usual_separator: u8) -> Result<&Sample> {
+/// The sample whose separator splits the most rows alike, for when no header names a field.
+pub fn most_regular(samples: &[Sample], usual_separator: u8) -> &Sample {
     let stray_quotes = |sample: &Sample| sample.rows.iter().filter(|row| row.has_stray_quote).count();
     let fewest = samples.iter().map(stray_quotes).min();
     let splitting = samples.iter().filter(|sample| sample.common_width().0 > 1);
     let plausible = splitting.filter(|sample| Some(stray_quotes(sample)) == fewest);
     let best = plausible.rev().max_by_key(|sample| sample.common_width().1);
     let usual = || samples.iter().find(|sample| sample.separator == usual_separator).or(samples.first());
-    let Some(sample) = best.or_else(usual) else { fail!("it has no separator") };
-    Ok(sample)
+    best.or_else(usual).or_bug("a table has no sample")
 }

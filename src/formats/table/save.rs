@@ -3,24 +3,23 @@
 use super::cell::needs_apostrophe;
 use super::columns::{self, Column, Kind};
 use super::rows::MAX_COLUMNS;
-use crate::formats::{FormatError, Result};
+use crate::diagnostic::Result;
+use crate::formats::errors::TableError;
 use crate::types::format::Spec;
 use crate::types::{Type, render_scalar};
 use std::io::Write;
 
 pub fn save(out: &mut dyn Write, separator: u8, element: &Type, shape: &[usize], data: &[u8]) -> Result<()> {
     let mut columns = columns::of(element)?;
-    let has_header = columns::has_header(element);
-    let (rows, row_size) = match (shape, &columns[..]) {
-        (&[rows], _) => (rows, element.size()),
-        (&[_, width], _) if width > MAX_COLUMNS => fail!("a table has at most {MAX_COLUMNS} columns, not {width}"),
-        (&[rows, width], [only]) if !has_header => {
-            columns = columns::repeated(only.kind, element.size(), width);
-            (if width == 0 { 0 } else { rows }, width * element.size())
+    let (mut rows, mut row_size) = (shape[0], element.size());
+    if let (Some(kind), &[_, width]) = (columns::cell_kind(element, &columns, shape.len())?, shape) {
+        if width > MAX_COLUMNS {
+            return Err(TableError::TooManyColumns.into());
         }
-        _ => fail!("a table is a list of rows or a matrix of scalars, not {shape:?} of {element}; use a .npy file"),
-    };
-    let rows = (0..rows).map(|at| &data[at * row_size..][..row_size]);
+        columns = columns::repeated(kind, element.size(), width);
+        (rows, row_size) = (if width == 0 { 0 } else { rows }, width * element.size());
+    }
+    let rows = (0..rows).map(|index| &data[index * row_size..][..row_size]);
     let is_ascii = |column: &Column| {
         column.name.is_ascii() && (!column.is_text() || rows.clone().all(|row| text_bytes(column, row).is_ascii()))
     };
@@ -28,20 +27,19 @@ pub fn save(out: &mut dyn Write, separator: u8, element: &Type, shape: &[usize],
         // Without a BOM, Excel reads the file in the computer's own code page.
         out.write_all("\u{feff}".as_bytes())?;
     }
-    if has_header {
+    if columns::has_header(element) {
         let names: Vec<_> = columns.iter().map(|column| &column.name[..]).collect();
         writeln!(out, "{}", names.join(&char::from(separator).to_string()))?;
     }
     let (mut line, spec) = (String::new(), Spec::default());
     for (index, row) in rows.enumerate() {
         line.clear();
-        for (at, column) in columns.iter().enumerate() {
-            line.extend((at > 0).then_some(char::from(separator)));
+        for (position, column) in columns.iter().enumerate() {
+            line.extend((position > 0).then_some(char::from(separator)));
             match column.kind {
                 Kind::Scalar(scalar) => render_scalar(scalar, scalar.read(&row[column.offset..]), &spec, &mut line),
-                Kind::Text(_) => {
-                    push_text(text_bytes(column, row), &mut line).ok_or_else(|| not_text(index, column))?
-                }
+                Kind::Text(_) => push_text(text_bytes(column, row), &mut line)
+                    .ok_or_else(|| TableError::NotText { field: column.name.clone(), row: index })?,
             }
         }
         line.push('\n');
@@ -52,8 +50,8 @@ pub fn save(out: &mut dyn Write, separator: u8, element: &Type, shape: &[usize],
 
 /// A text column's bytes without their padding.
 fn text_bytes<'a>(column: &Column, row: &'a [u8]) -> &'a [u8] {
-    let Kind::Text(room) = column.kind else { return &[] };
-    let bytes = &row[column.offset..][..room];
+    let Kind::Text(capacity) = column.kind else { return &[] };
+    let bytes = &row[column.offset..][..capacity];
     &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
 }
 
@@ -70,11 +68,4 @@ fn push_text(bytes: &[u8], line: &mut String) -> Option<()> {
         line.extend(["\"", apostrophe, &text.replace('"', "\"\""), "\""]);
     }
     Some(())
-}
-
-fn not_text(index: usize, column: &Column) -> FormatError {
-    let field = if column.name.is_empty() { String::new() } else { format!("the field `{}` of ", column.name) };
-    FormatError(format!(
-        "{field}row {index} is not zero-padded UTF-8 text, which is how a table holds [u8; N]; use a .npy file"
-    ))
 }

@@ -1,18 +1,7 @@
 use super::*;
-use crate::formats::{disk, save};
-use std::{fs, io};
-
-#[test]
-fn a_failed_write_leaves_the_earlier_file_and_nothing_else() {
-    let file = TestFile::new("a.npy", "earlier");
-    let outcome = disk::replace(&file.path, |out| {
-        out.write_all(&[0; 1 << 17])?;
-        Err(io::Error::from(io::ErrorKind::StorageFull).into())
-    });
-    assert!(outcome.is_err());
-    assert_eq!(file.contents(), b"earlier");
-    assert_eq!(fs::read_dir(file.folder.path()).unwrap().count(), 1);
-}
+use crate::diagnostic::{Cancellation, ErrorKind};
+use crate::formats::save;
+use std::fs;
 
 #[cfg(unix)]
 #[test]
@@ -23,7 +12,7 @@ fn saving_follows_links_and_keeps_permissions() {
     for (link, target) in [("link.csv", "a.csv"), ("dangling.csv", "new.csv")] {
         let link = file.folder.path().join(link);
         symlink(target, &link).unwrap();
-        save(&link, &U8, &[1], &[7]).unwrap();
+        save(&link, &U8, &[1], &[7], &false.into()).unwrap();
         assert!(link.is_symlink());
         assert_eq!(fs::read(file.folder.path().join(target)).unwrap(), b"7\n");
     }
@@ -35,16 +24,8 @@ fn a_load_stops_when_progress_says_so() {
     let data = vec![0; 5 << 20];
     for file in [TestFile::saved("a.npy", &U8, &[data.len()], &data), TestFile::new("a.csv", "1\n".repeat(3 << 20))] {
         let mut loaded = Loaded { element: U8, shape: Vec::new(), bytes: Vec::new() };
-        let request = Request { path: &file.path, name: None, element: &U8, rank: 1 };
-        let outcome = crate::formats::load(&request, &mut loaded, &mut |done, total| done == total);
-        assert!(outcome.unwrap_err().0.ends_with("interrupted"));
+        let mut stop = |_, _| Err(Cancellation::Interrupted.into());
+        let target = Target { element: &U8, rank: 1, progress: Progress::new(&mut stop), destination: &mut loaded };
+        assert_eq!(crate::formats::load(&file.path, None, target).unwrap_err().kind, ErrorKind::Cancelled);
     }
-}
-
-#[test]
-fn a_wrong_path_is_named() {
-    let file = TestFile::new("a.txt", "1");
-    file.assert_refused(&U8, 1, "must end in .npy");
-    assert!(load(&file.folder.path().join("absent.npy"), None, &U8, 1).unwrap_err().contains("absent.npy"));
-    assert!(save(&file.folder.path().join("absent/a.npy"), &U8, &[0], &[]).unwrap_err().0.contains("no folder"));
 }

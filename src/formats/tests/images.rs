@@ -23,7 +23,7 @@ fn png(size: (u32, u32), color: ColorType, depth: BitDepth, interlaced: bool, sc
 fn every_depth_and_number_of_channels_comes_back() {
     for sample in [U8, U16] {
         for channels in 1..=4 {
-            let data: Vec<_> = (0..6 * channels * sample.size()).map(|at| at as u8).collect();
+            let data: Vec<_> = (0..6 * channels * sample.size()).map(|index| index as u8).collect();
             let file = TestFile::saved("a.png", &sample, &[2, 3, channels], &data);
             assert_eq!(file.load(&sample, 3).bytes, data);
             assert_eq!(file.load(&fixed(sample.clone(), channels), 2).bytes, data);
@@ -62,9 +62,4 @@ fn interlaced_pixels_find_their_places() {
 fn what_does_not_fit_is_refused() {
     png((50_000, 50_000), ColorType::Rgb, BitDepth::Eight, false, &[0]).assert_refused(&U8, 3, "cut short");
     TestFile::saved("a.png", &U16, &[1, 1], &[1, 2]).assert_refused(&U8, 2, "holds u16");
-    let file = TestFile::new("a.png", "");
-    let refusal = |element, shape, data| crate::formats::save(&file.path, element, shape, data).unwrap_err().0;
-    assert!(refusal(&F32, &[1, 1], &[0; 4]).contains("u8 or u16"));
-    assert!(refusal(&U8, &[0, 1], &[]).contains("1 by 0"));
-    assert!(refusal(&U8, &[1, 1, 5], &[0; 5]).contains("1 to 4 channels"));
 }

@@ -5,7 +5,8 @@ mod images;
 mod npy;
 mod tables;
 
-use super::{Destination, Request};
+use super::{Destination, Progress, Target};
+use crate::diagnostic::{Result, Sources};
 use crate::types::format::Spec;
 use crate::types::{Scalar, StructName, Type, render_plain};
 use std::path::{Path, PathBuf};
@@ -36,7 +37,7 @@ struct Loaded {
 }
 
 impl Destination for Loaded {
-    fn allocate(&mut self, shape: &[usize]) -> Result<&mut [u8], String> {
+    fn allocate(&mut self, shape: &[usize]) -> Result<&mut [u8]> {
         let len = shape.iter().product::<usize>() * self.element.size();
         assert!(len < 1 << 26, "no file here holds {len} bytes, so the claim should have been refused");
         (self.shape, self.bytes) = (shape.to_vec(), vec![0; len]);
@@ -50,7 +51,7 @@ impl Loaded {
         let mut text = format!("{:?}", self.shape);
         for element in self.bytes.chunks(self.element.size()) {
             text.push(' ');
-            render_plain(&self.element, element, &Spec::default(), &mut text);
+            render_plain(&self.element, element, &Spec::default(), &mut text).unwrap();
         }
         text
     }
@@ -58,7 +59,9 @@ impl Loaded {
 
 fn load(path: &Path, name: Option<&str>, element: &Type, rank: usize) -> Result<Loaded, String> {
     let mut loaded = Loaded { element: element.clone(), shape: Vec::new(), bytes: Vec::new() };
-    super::load(&Request { path, name, element, rank }, &mut loaded, &mut |_, _| true).map_err(|error| error.0)?;
+    let mut unwatched = |_, _| Ok(());
+    let target = Target { element, rank, progress: Progress::new(&mut unwatched), destination: &mut loaded };
+    super::load(path, name, target).map_err(|error| error.render(&Sources::default(), false))?;
     Ok(loaded)
 }
 
@@ -78,7 +81,7 @@ impl TestFile {
 
     fn saved(name: &str, element: &Type, shape: &[usize], data: &[u8]) -> TestFile {
         let file = TestFile::new(name, "");
-        super::save(&file.path, element, shape, data).unwrap();
+        super::save(&file.path, element, shape, data, &false.into()).unwrap();
         file
     }
 
@@ -105,23 +108,20 @@ impl TestFile {
     /// Loads and describes many damaged copies. None may panic or allocate without cause; some must still load.
     fn assert_survives_damage(&self, element: &Type, rank: usize, rounds: usize, insertions: &[&str]) {
         let original = self.contents();
-        let mut state = 0x9e37_79b9_7f4a_7c15u64;
-        let mut below = |bound: usize| {
-            state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-            (state >> 33) as usize % bound
-        };
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut below = |bound: usize| random.usize(..bound);
         let mut refused = 0;
         for _ in 0..rounds {
             let mut bytes = original.clone();
             for _ in 0..=below(3) {
-                let (at, piece) = (below(bytes.len() + 1), insertions[below(insertions.len())].bytes());
-                let until = |len: usize| at..(at + len).min(bytes.len());
+                let (index, piece) = (below(bytes.len() + 1), insertions[below(insertions.len())].bytes());
+                let until = |len: usize| index..(index + len).min(bytes.len());
                 match below(8) {
-                    0 => bytes.truncate(at),
+                    0 => bytes.truncate(index),
                     1 => drop(bytes.drain(until(below(8)))),
                     2 | 3 => drop(bytes.splice(until(1), [below(256) as u8])),
                     4 | 5 => drop(bytes.splice(until(piece.len()), piece)),
-                    _ => drop(bytes.splice(at..at, piece)),
+                    _ => drop(bytes.splice(index..index, piece)),
                 }
             }
             std::fs::write(&self.path, &bytes).unwrap();

@@ -1,86 +1,121 @@
-//! Makes kernels, and improves them as it goes, so that a pass is little more than a copy.
+//! Builds kernels, and optimises them as it goes, so that a pass is little more than a copy.
 //!
-//! It always folds constants, shares equal values, tracks what variables hold and turns small branches into selects.
-//! When *optimising* it also reasons from ranges and from the conditions that hold where it stands, and shares loads.
+//! It always does constant folding, value numbering, forwarding from a `Set` to a `Get`, and if-conversion. When it is
+//! *optimising* it also reasons from ranges and from the dominating conditions, and removes redundant loads.
+//!
+//! ```text
+//! set x0 = a + 0
+//! v1 = get x0          →     store m0[i] = a * 2
+//! store m0[i] = v1 * 2       print a * 2
+//! print load m0[i]
+//! ```
 
+mod assumptions;
 mod control;
+mod integers;
 mod simplify;
-mod sums;
 
 pub use control::Effects;
 
 use super::graph::Node;
-use super::{Address, Form, Graph, Interval, Kernel, Memory, MemoryId, Op, Sites, Space, Stmt, Value, Var, schedule};
+use super::{
+    Address, Affine, Graph, Interval, Kernel, Memory, MemoryId, Op, PersistentVec, Sites, Space, Stmt, Value, Var,
+    liveness, schedule, verify,
+};
+use crate::diagnostic::bug;
 use crate::types::Scalar;
-use crate::types::arithmetic::{Binary, Compare, Unary};
-use control::Frame;
+use crate::types::arithmetic::{Atomic, Binary, Compare, Unary};
+use assumptions::Constraints;
+use control::OpenConstruct;
 use rustc_hash::FxHashMap;
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::rc::Rc;
 use std::sync::Arc;
 
 /// How many loaded and stored values are remembered.
 const MAX_REMEMBERED: usize = 256;
 
-/// What is known of the places that change.
+/// The values that variables and memory are known to hold.
 #[derive(Clone, Default)]
 struct State {
-    variables: Vec<Option<Value>>,
-    memory: Vec<(Address, Value)>,
+    variables: PersistentVec<Option<Value>>,
+    memory: Rc<Vec<(Address, Value)>>,
 }
 
+impl State {
+    fn retain_memory(&mut self, mut keep: impl FnMut(&Address, Value) -> bool) {
+        if !self.memory.iter().all(|(address, value)| keep(address, *value)) {
+            Rc::make_mut(&mut self.memory).retain(|(address, value)| keep(address, *value));
+        }
+    }
+}
+
+#[derive(Default)]
 pub struct Builder {
     pub graph: Graph,
     pub memories: Vec<Memory>,
     variables: Vec<(Scalar, Interval)>,
     optimising: bool,
-    shared: FxHashMap<(Op, Scalar), Value>,
+    /// The table for value numbering.
+    numbered: FxHashMap<(Op, Scalar), Value>,
+    /// Once this is set, all code counts as unreachable, so that a pass ends quickly.
+    pub(super) is_cancelled: bool,
 
     /// For each value, the innermost list that it depends on. Lists are numbered as they are opened.
     homes: Vec<u32>,
-    /// For each list: itself while open, the list that it was merged into, or `None` once closed.
-    lists: Vec<Option<u32>>,
-    frames: Vec<Frame>,
-    current: Vec<Stmt>,
+    /// For each list: itself while it is open, the list that it was merged into, or `None` once it is closed.
+    lists: Vec<Cell<Option<u32>>>,
+    open: Vec<OpenConstruct>,
+    /// Where in `open` each label's block was put, and where the open trials are.
+    block_depths: Vec<usize>,
+    trial_depths: Vec<usize>,
+    current: VecDeque<Stmt>,
     current_list: u32,
-    labels: u32,
-    /// `None` where no thread can be.
+    /// This is `None` in unreachable code.
     state: Option<State>,
-    /// Sums that are at most zero here, each with its innermost atom.
-    pub(super) facts: Vec<(Value, Form)>,
+    pub(super) constraints: Constraints,
     pub(super) truths: FxHashMap<Value, bool>,
     truth_order: Vec<Value>,
     statements: usize,
 }
 
+/// Whether no other thread can change it.
+fn is_private(memory: &Memory) -> bool {
+    !memory.writable || memory.is_local()
+}
+
 impl Builder {
     pub fn new(optimising: bool) -> Builder {
-        Builder {
-            graph: Graph::default(),
-            memories: Vec::new(),
-            variables: Vec::new(),
-            optimising,
-            shared: FxHashMap::default(),
-            homes: Vec::new(),
-            lists: vec![Some(0)],
-            frames: Vec::new(),
-            current: Vec::new(),
-            current_list: 0,
-            labels: 0,
-            state: Some(State::default()),
-            facts: Vec::new(),
-            truths: FxHashMap::default(),
-            truth_order: Vec::new(),
-            statements: 0,
-        }
+        Builder { optimising, lists: vec![Cell::new(Some(0))], state: Some(State::default()), ..Builder::default() }
     }
 
-    /// Drops what has no effect, and gives each pure value its place.
+    /// An optimising builder for a copy of `kernel`.
+    pub(super) fn for_copy(kernel: &Kernel) -> Builder {
+        Builder { memories: kernel.memories.clone(), ..Builder::new(true) }
+    }
+
+    /// Removes dead code, and gives each pure value its place.
     pub fn finish(self, space: Space, sites: Arc<Sites>) -> Kernel {
-        let Builder { graph, variables, memories, current: body, .. } = self;
+        if !self.open.is_empty() {
+            bug!("a construct is still open at the end of a kernel");
+        }
+        let Builder { graph, variables, memories, current, .. } = self;
+        let body = current.into();
         let variables = variables.into_iter().map(|(ty, _)| ty).collect();
-        let mut kernel =
-            Kernel { graph, variables, memories, space, parameters: vec![], body, sites, watched: Default::default() };
-        schedule::remove_dead(&mut kernel, !self.optimising);
+        let mut kernel = Kernel {
+            graph,
+            variables,
+            memories,
+            space,
+            parameters: vec![],
+            body,
+            sites,
+            key_layout: Default::default(),
+        };
+        liveness::remove_dead_code(&mut kernel, !self.optimising);
         schedule::place_values(&mut kernel);
+        verify::debug_verify(&kernel);
         kernel
     }
 
@@ -95,37 +130,45 @@ impl Builder {
     }
 
     pub fn is_reachable(&self) -> bool {
-        self.state.is_some()
+        self.state.is_some() && !self.is_cancelled
+    }
+
+    /// Whether a statement that is added now can use `value`.
+    pub fn is_in_scope(&self, value: Value) -> bool {
+        self.home(value).is_some()
     }
 
     /// The number of the innermost open list that `value` depends on. A list opened later has a greater one.
     pub(super) fn home(&self, value: Value) -> Option<u32> {
-        let mut list = self.homes[value.at()];
+        let mut list = self.homes[value.index()];
         loop {
-            match self.lists[list as usize]? {
-                same if same == list => return Some(list),
-                parent => list = parent,
+            let parent = self.lists[list as usize].get()?;
+            if parent == list {
+                return Some(list);
             }
+            // Path halving keeps the chains of merged lists short.
+            self.lists[list as usize].set(self.lists[parent as usize].get());
+            list = parent;
         }
     }
 
-    fn push_node(&mut self, op: Op, ty: Scalar, range: Interval, form: Option<Form>) -> Value {
+    fn push_node(&mut self, op: Op, ty: Scalar, range: Interval, affine: Option<Affine>) -> Value {
         let invariant = match op {
             Op::Input(_) => true,
             _ => op.is_computable() && op.operands().all(|operand| self.graph.is_invariant(operand)),
         };
-        let home = op.operands().map(|operand| self.homes[operand.at()]).max().unwrap_or(0);
+        let home = op.operands().map(|operand| self.homes[operand.index()]).max().unwrap_or(0);
         self.homes.push(if op == Op::Bound { self.current_list } else { home });
-        self.graph.nodes.push(Node { op, ty, range, invariant, form: form.map(Box::new) });
+        self.graph.nodes.push(Node { op, ty, range, invariant, affine: affine.map(Box::new) });
         let value = Value(self.graph.len() as u32 - 1);
         if op != Op::Bound {
-            self.shared.insert((op, ty), value);
+            self.numbered.insert((op, ty), value);
         }
         value
     }
 
     fn leaf(&mut self, op: Op, ty: Scalar, range: Interval) -> Value {
-        self.shared.get(&(op, ty)).copied().unwrap_or_else(|| self.push_node(op, ty, range, None))
+        self.numbered.get(&(op, ty)).copied().unwrap_or_else(|| self.push_node(op, ty, range, None))
     }
 
     pub fn constant(&mut self, ty: Scalar, bits: u64) -> Value {
@@ -166,6 +209,17 @@ impl Builder {
     pub fn binary_by(&mut self, op: Binary, a: Value, number: i64) -> Value {
         let b = self.constant(self.graph.ty(a), number as u64);
         self.binary(op, a, b)
+    }
+
+    pub fn div_rem(&mut self, a: Value, divisor: i64) -> [Value; 2] {
+        [Binary::Div, Binary::Rem].map(|op| self.binary_by(op, a, divisor))
+    }
+
+    /// How many runs of `by` cover a positive `count`.
+    pub fn div_ceil(&mut self, count: Value, by: usize) -> Value {
+        let before = self.binary_by(Binary::Sub, count, 1);
+        let whole = self.binary_by(Binary::Div, before, by as i64);
+        self.binary_by(Binary::Add, whole, 1)
     }
 
     pub fn compare(&mut self, op: Compare, a: Value, b: Value) -> Value {
@@ -211,7 +265,7 @@ impl Builder {
         self.binary(Binary::Add, b, product)
     }
 
-    /// `range` holds all that it is ever set to.
+    /// Declares a variable. `range` includes every value that it is ever set to.
     pub fn variable(&mut self, ty: Scalar, range: Interval) -> Var {
         self.variables.push((ty, range));
         Var(self.variables.len() as u32 - 1)
@@ -225,79 +279,92 @@ impl Builder {
     /// Adds a statement with no lists inside, other than a `Break`. Its result is the last value made.
     pub fn emit(&mut self, statement: Stmt) {
         let Some(state) = &mut self.state else { return };
-        match &statement {
-            Stmt::Fault(_) => self.state = None,
-            Stmt::Atomic { .. } | Stmt::Fence | Stmt::Barrier(..) => {
-                state.memory.retain(|(at, _)| control::is_private(&self.memories[at.memory.0 as usize]));
-                state.memory.retain(|(at, _)| statement.address().is_none_or(|own| own.memory != at.memory));
-            }
-            _ => {}
+        let (written, synchronises) = statement.memory_effects();
+        if synchronises {
+            state.retain_memory(|address, _| {
+                is_private(&self.memories[address.memory.index()]) && written != Some(address.memory)
+            });
+        }
+        if let Stmt::Fault(_) = statement {
+            self.state = None;
         }
         self.statements += 1;
-        self.current.push(statement);
+        self.current.push_back(statement);
     }
 
-    fn held(&self, state: &State, var: Var) -> Option<Value> {
-        state.variables.get(var.0 as usize).copied().flatten().filter(|value| self.home(*value).is_some())
+    /// Forgets what a loop's body may change.
+    fn forget(&mut self, effects: &Effects) {
+        let Some(state) = &mut self.state else { return };
+        effects.variables.iter().for_each(|var| state.variables.set(var.index(), None));
+        state.retain_memory(|address, _| {
+            !effects.memories.contains(&address.memory)
+                && (!effects.synchronises || is_private(&self.memories[address.memory.index()]))
+        });
     }
 
-    fn note_held(&mut self, var: Var, value: Value) {
-        if let Some(state) = &mut self.state {
-            state.variables.resize(self.variables.len(), None);
-            state.variables[var.0 as usize] = Some(value);
-        }
+    fn note_content(&mut self, var: Var, value: Value) {
+        self.state.iter_mut().for_each(|state| state.variables.set(var.index(), Some(value)));
     }
 
     pub fn get(&mut self, var: Var) -> Value {
-        self.state.as_ref().and_then(|state| self.held(state, var)).unwrap_or_else(|| {
-            let (ty, range) = self.variables[var.0 as usize];
+        let known = self.state.as_ref().and_then(|state| state.variables.get(var.index()));
+        known.filter(|value| self.home(*value).is_some()).unwrap_or_else(|| {
+            let (ty, range) = self.variables[var.index()];
             let value = self.bound(ty, range);
             self.emit(Stmt::Get(value, var));
-            self.note_held(var, value);
+            self.note_content(var, value);
             value
         })
     }
 
     pub fn set(&mut self, var: Var, value: Value) {
         self.emit(Stmt::Set(var, value));
-        self.note_held(var, value);
+        self.note_content(var, value);
     }
 
-    fn remember(&mut self, at: Address, value: Value) {
+    fn remember(&mut self, address: Address, value: Value) {
         if let Some(state) = self.state.as_mut().filter(|_| self.optimising) {
-            if state.memory.len() >= MAX_REMEMBERED {
-                state.memory.remove(0);
-            }
-            state.memory.push((at, value));
+            let memory = Rc::make_mut(&mut state.memory);
+            // Each open construct may hold a copy of the list, so deep in a nest it is kept short.
+            let limit = if self.open.len() < MAX_REMEMBERED { MAX_REMEMBERED } else { 8 };
+            memory.drain(..(memory.len() + 1).saturating_sub(limit));
+            memory.push((address, value));
         }
     }
 
-    pub fn load(&mut self, at: Address, ty: Scalar) -> Value {
-        if let super::MemoryKind::Constant(bytes) = &self.memories[at.memory.0 as usize].kind
-            && let Some(offset) = at.constant(&self.graph)
+    /// Returns the old value.
+    pub fn atomic(&mut self, op: Atomic, address: Address, operand: Value, expected: Value) -> Value {
+        let result = self.result(self.graph.ty(operand));
+        self.emit(Stmt::Atomic { result, op, address, operand, expected });
+        result
+    }
+
+    pub fn load(&mut self, address: Address, ty: Scalar) -> Value {
+        if let super::MemoryKind::Constant(bytes) = &self.memories[address.memory.index()].kind
+            && let Some(offset) = address.constant(&self.graph)
             && let Some(bytes) = bytes.get(offset..offset.saturating_add(ty.size()))
         {
             let bits = ty.read(bytes);
             return self.constant(ty, bits);
         }
         let is_same = |(other, value): &&(Address, Value)| {
-            at.distance(other) == Some(0) && self.graph.ty(*value) == ty && self.home(*value).is_some()
+            address.distance(other) == Some(0) && self.graph.ty(*value) == ty && self.home(*value).is_some()
         };
-        if let Some((_, value)) = self.state.iter().flat_map(|state| &state.memory).find(is_same) {
+        if let Some((_, value)) = self.state.iter().flat_map(|state| state.memory.iter()).find(is_same) {
             return *value;
         }
         let value = self.result(ty);
-        self.emit(Stmt::Load(value, at));
-        self.remember(at, value);
+        self.emit(Stmt::Load(value, address));
+        self.remember(address, value);
         value
     }
 
-    pub fn store(&mut self, at: Address, value: Value) {
+    pub fn store(&mut self, address: Address, value: Value) {
         let size = self.graph.ty(value).size();
         if let Some(state) = &mut self.state {
-            state.memory.retain(|(other, held)| at.is_apart(size, other, self.graph.ty(*held).size()));
+            state.retain_memory(|other, held| address.is_apart(size, other, self.graph.ty(held).size()));
         }
-        self.emit(Stmt::Store(at, value));
-        self.remember(at, value);
+        self.emit(Stmt::Store(address, value));
+        self.remember(address, value);
     }
 }

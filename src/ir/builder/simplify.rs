@@ -1,6 +1,11 @@
-//! Pure values: the simplest one that means the same. No rule changes a float's bits, a NaN's aside.
+//! Constant folding and algebraic simplification. No rule changes the bits of a float, except those of a NaN.
+//!
+//! ```text
+//! x * 1  →  x          !(a < b)  →  b <= a, for integers          min(i, 9)  →  i, where i is in 0..10
+//! ```
 
 use super::Builder;
+use crate::diagnostic::OrBug;
 use crate::ir::{Interval, Op, Value};
 use crate::types::Scalar;
 use crate::types::arithmetic::{Binary, Compare, Unary};
@@ -11,9 +16,10 @@ impl Builder {
         let graph = &self.graph;
         if op.is_computable() && op.operands().all(|operand| graph.constant(operand).is_some()) {
             let from = op.operands().next().map_or(ty, |first| graph.ty(first));
-            return self.constant(ty, op.evaluate(ty, from, |operand| graph.constant(operand).unwrap_or(0)));
+            let bits = op.evaluate(ty, from, |operand| graph.constant(operand).or_bug("an operand is no constant"));
+            return self.constant(ty, bits);
         }
-        let op = self.ordered(op);
+        let op = self.canonical(op);
         if let Some(simpler) = self.by_identity(op, ty) {
             return simpler;
         } else if self.optimising
@@ -21,7 +27,7 @@ impl Builder {
         {
             return simpler;
         }
-        let value = match self.shared.get(&(op, ty)) {
+        let value = match self.numbered.get(&(op, ty)) {
             Some(known) => *known,
             None if ty.is_float() => self.push_node(op, ty, Interval::of(ty), None),
             None => self.new_integer(op, ty),
@@ -29,8 +35,8 @@ impl Builder {
         self.truths.get(&value).copied().map_or(value, |truth| self.bool(truth))
     }
 
-    /// Of the ways to write one operation, the one that is kept.
-    fn ordered(&self, op: Op) -> Op {
+    /// The canonical form of an operation that can be written in several ways.
+    fn canonical(&self, op: Op) -> Op {
         let rank = |value: Value| (self.graph.constant(value).is_some(), value);
         match op {
             Op::Binary(kind @ (Binary::Add | Binary::Mul | Binary::And | Binary::Or | Binary::Xor), a, b)
@@ -106,7 +112,7 @@ impl Builder {
 
     fn integer_identity(&mut self, op: Binary, a: Value, b: Value) -> Option<Value> {
         let ty = self.graph.ty(a);
-        let includes = |whole: Value, part: Value| matches!(self.graph.op(whole), Op::Binary(own, x, y) if own == op && (x == part || y == part));
+        let includes = |whole: Value, part: Value| matches!(self.graph.op(whole), Op::Binary(inner, x, y) if inner == op && (x == part || y == part));
         if matches!(op, Binary::And | Binary::Or) && (includes(a, b) || includes(b, a)) {
             return Some(a.max(b));
         }
@@ -141,7 +147,7 @@ impl Builder {
             (Some(constant), _) => (self.not(test), b, constant),
             _ => return None,
         };
-        // `other` counts where `test` holds, and `constant` elsewhere.
+        // The result is `other` where `test` holds, and `constant` elsewhere.
         Some(if constant == 0 {
             self.and(test, other)
         } else {
@@ -150,13 +156,13 @@ impl Builder {
         })
     }
 
-    /// The bits below a constant power of two.
+    /// `divisor - 1`, if `divisor` is a constant power of two above 1.
     fn mask_below(&self, divisor: Value) -> Option<i64> {
         let divisor = i64::try_from(self.graph.number(divisor)?).ok()?;
         (divisor > 1 && divisor.count_ones() == 1).then(|| divisor - 1)
     }
 
-    /// A choice whose arm divides by a power of two just when that leaves no remainder, and so need not round.
+    /// In `if x % 8 == 0 { x / 8 } else { … }` the quotient is exact, and so becomes a shift.
     fn with_exact_quotient(&mut self, test: Value, a: Value, b: Value) -> Option<Value> {
         let Op::Compare(order @ (Compare::Eq | Compare::Ne), low_bits, zero) = self.graph.op(test) else { return None };
         let (Op::Binary(Binary::And, tested, mask), Op::Binary(Binary::Div, whole, divisor)) =
@@ -172,20 +178,10 @@ impl Builder {
         Some(if order == Compare::Eq { self.select(test, exact, b) } else { self.select(test, a, exact) })
     }
 
-    /// The range of `a - b`.
-    pub fn difference(&self, a: Value, b: Value) -> Interval {
-        let (left, right) = (self.graph.range(a), self.graph.range(b));
-        let plain = Interval::new(left.low - right.high, left.high - right.low);
-        self.graph
-            .exact_form(a)
-            .minus(&self.graph.exact_form(b))
-            .map_or(plain, |form| plain.meet(form.range(&self.graph)))
-    }
-
     fn by_range(&mut self, op: Op, ty: Scalar) -> Option<Value> {
         let first = op.operands().next().filter(|first| self.graph.ty(*first).is_int())?;
         let range = self.graph.range(first);
-        let is_below = |builder: &Builder, b: Value| range.low >= 0 && builder.difference(first, b).high < 0;
+        let is_below = |builder: &Builder, b: Value| range.low >= 0 && builder.graph.difference(first, b).high < 0;
         match op {
             Op::Unary(Unary::Abs, a) => (range.low >= 0).then_some(a),
             Op::Compare(order @ (Compare::Eq | Compare::Ne), a, zero)
@@ -196,10 +192,10 @@ impl Builder {
                 let low_bits = self.binary_by(Binary::And, whole, mask);
                 Some(self.compare(order, low_bits, zero))
             }
-            Op::Compare(order, a, b) => self.difference(a, b).decide(order).map(|truth| self.bool(truth)),
+            Op::Compare(order, a, b) => self.graph.difference(a, b).decide(order).map(|truth| self.bool(truth)),
             Op::Below(_, b) => is_below(self, b).then(|| self.bool(true)),
             Op::Binary(kind @ (Binary::Min | Binary::Max), a, b) => {
-                let difference = self.difference(a, b);
+                let difference = self.graph.difference(a, b);
                 let a_is_less = if difference.high <= 0 { Some(true) } else { (difference.low >= 0).then_some(false) };
                 a_is_less.map(|less| if less == (kind == Binary::Min) { a } else { b })
             }

@@ -1,10 +1,15 @@
-//! Operations on half floats and `bool`s, in terms of those that every back end has.
+//! Rewrites operations on half floats and `bool`s in terms of those that every back end has.
+//!
+//! ```text
+//! v1: f16 = add a, b    →    v1: f16 = cast (add (cast a), (cast b)), with the sum in f32
+//! ```
 
 use crate::ir::{Builder, Op, Value};
 use crate::types::Scalar;
 use crate::types::arithmetic::{Binary, Compare, Unary};
 
-/// `op`, on operands that are already legal. An `f32` has over twice a half's digits, so this still rounds once.
+/// Computes `op`, whose operands are already legal. An `f32` has over twice the digits of a half, so rounding to it
+/// first does not change the result.
 pub fn legal_value(builder: &mut Builder, op: Op, ty: Scalar) -> Value {
     let from = op.operands().next().map_or(ty, |first| builder.graph.ty(first));
     match op {
@@ -25,7 +30,7 @@ pub fn legal_value(builder: &mut Builder, op: Op, ty: Scalar) -> Value {
     }
 }
 
-/// The `f32` that a later rounding treats as it would treat `value`.
+/// Rounds to odd in `f32`, so that rounding the result to a half is the same as rounding `value` once.
 fn single_rounded_to_odd(builder: &mut Builder, value: Value) -> Value {
     let from = builder.graph.ty(value);
     if from.size() <= 2 || from == Scalar::F32 {

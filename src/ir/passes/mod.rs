@@ -1,19 +1,43 @@
-//! The passes, each from a kernel to a better one.
+//! The passes. Each takes a kernel, and gives one with the same meaning.
 
+mod alignment;
+mod batch;
+mod blocking;
 mod halves;
+mod interior;
 mod jumps;
+mod keep_going;
+mod lockstep;
 mod narrow;
+mod nest;
 mod preconditions;
 mod promote;
 mod short_rows;
 mod simplify;
+mod tile;
+mod tiling;
 mod unchecked;
 mod version;
 
+pub use keep_going::keep_going_after_faults;
 pub use narrow::legalise;
+pub use nest::{Nest, Order, batch_flat};
 pub use preconditions::{FIRST_FLAG, find_preconditions};
 pub use promote::promote_locals;
 pub use short_rows::{SHORT_ROW, remove_short_rows};
-pub use simplify::{InputRule, SHORT_LOOP, simplify, simplify_again};
+pub use simplify::{InputRule, SHORT_LOOP, simplify};
+pub use tile::MAX_Y;
+pub use tiling::{LONGEST_RUN, Tiling};
 pub use unchecked::remove_index_checks;
 pub use version::version_loops;
+
+use super::{Kernel, Stmt};
+use crate::diagnostic::Result;
+use std::sync::atomic::AtomicBool;
+
+/// Runs an optimised kernel's loops in batches and its points in tiles. The result means the same on any device.
+pub fn reshape_for_gpu(kernel: &Kernel, has_points_to_spare: bool, cancel: &AtomicBool) -> Result<(Kernel, Tiling)> {
+    let tiling = Tiling::choose(kernel, has_points_to_spare);
+    let batched = kernel.contains(Stmt::is_loop).then(|| batch::batch_loops(kernel, cancel)).transpose()?;
+    Ok((tile::tile(batched.as_ref().unwrap_or(kernel), tiling, cancel)?, tiling))
+}

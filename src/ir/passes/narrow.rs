@@ -1,4 +1,9 @@
-//! The last pass: index arithmetic drops to 32 bits where ranges allow, and what back ends lack is spelled out.
+//! The last pass: narrows index arithmetic to 32 bits where ranges allow, and expands what the back ends lack.
+//!
+//! ```text
+//! v1: i64 = add (mul i, w), j          v1: i32 = add (mul i, w), j
+//! for k in a..=b step s           →    for t in 0..trips { k = a + t * s; … }
+//! ```
 //!
 //! The low half of a sum or product depends only on the low halves of its operands. So a value that fits an `i32` can
 //! be computed in 32 bits even if the steps towards it do not fit.
@@ -6,16 +11,20 @@
 use super::halves::legal_value;
 use crate::diagnostic::Result;
 use crate::ir::{
-    Address, Builder, For, Interval, Kernel, Legal, Op, Renaming, Rewrite, Space, Stmt, Value, copy_statement,
+    Address, Builder, CopyMap, For, Interval, Kernel, Legal, Op, Rewrite, Space, Stmt, Value, copy_statement,
     copy_value,
 };
 use crate::types::Scalar::{self, I32, I64, U64};
 use crate::types::arithmetic::{Binary, Compare, Unary};
+use rustc_hash::FxHashMap;
+use std::sync::atomic::AtomicBool;
 
 struct Narrower<'k> {
     builder: Builder,
-    renaming: Renaming<'k>,
+    map: CopyMap<'k>,
+    /// For each `i64` of the original, its low half in the copy.
     lows: Vec<Option<Value>>,
+    remainders: FxHashMap<Value, [Value; 2]>,
 }
 
 /// `a / b` for `i32`s that are not negative, as a product with a number that the host computes. With `2^s` the least
@@ -37,12 +46,12 @@ fn divided_by_invariant(builder: &mut Builder, a: Value, b: Value) -> Value {
 
 impl<'k> Narrower<'k> {
     fn fits(&self, old: Value) -> bool {
-        self.renaming.from.graph.range(old).fits(I32)
+        self.map.from.graph.range(old).fits(I32)
     }
 
     /// The operation that gives the low half of an `i64` from those of its operands.
     fn low_op(&mut self, old: Value) -> Option<Op> {
-        let graph = &self.renaming.from.graph;
+        let graph = &self.map.from.graph;
         let is_short_count = |count: Value| graph.range(count).within(Interval::new(0, 31));
         let op = graph.op(old);
         let narrows = match op {
@@ -61,26 +70,26 @@ impl<'k> Narrower<'k> {
     }
 
     fn low(&mut self, old: Value) -> Value {
-        self.lows[old.at()].unwrap_or_else(|| {
-            let low = self.for_anywhere(|own| match own.low_op(old) {
-                Some(op) => own.unsigned_where_cheaper(old, op, I32),
+        self.lows[old.index()].unwrap_or_else(|| {
+            let low = self.unconditionally(|pass| match pass.low_op(old) {
+                Some(op) => pass.unsigned_where_cheaper(old, op, I32),
                 None => {
-                    let wide = own.value(old);
-                    own.builder.cast(wide, I32)
+                    let wide = pass.value(old);
+                    pass.builder.cast(wide, I32)
                 }
             });
-            self.lows[old.at()] = Some(low);
+            self.lows[old.index()] = Some(low);
             low
         })
     }
 
-    /// `op`, which stands for `old`. Signs make a division dearer.
+    /// Computes `op`, the copy of `old`. A division is made unsigned where it can be, since that is cheaper.
     fn unsigned_where_cheaper(&mut self, old: Value, op: Op, ty: Scalar) -> Value {
-        let graph = &self.renaming.from.graph;
+        let graph = &self.map.from.graph;
         let builder = &mut self.builder;
         match op {
             Op::Binary(kind @ (Binary::Div | Binary::Rem), a, b)
-                if ty.is_int() && graph.op(old).operands().all(|own| graph.range(own).low >= 0) =>
+                if ty.is_int() && graph.op(old).operands().all(|operand| graph.range(operand).low >= 0) =>
             {
                 match builder.graph.constant(b).filter(|divisor| divisor.is_power_of_two()) {
                     Some(divisor) if kind == Binary::Div => {
@@ -90,7 +99,14 @@ impl<'k> Narrower<'k> {
                     None if ty == I32 && builder.graph.is_invariant(b) && !builder.graph.is_invariant(a) => {
                         let quotient = divided_by_invariant(builder, a, b);
                         let whole = builder.binary(Binary::Mul, quotient, b);
-                        if kind == Binary::Div { quotient } else { builder.binary(Binary::Sub, a, whole) }
+                        if kind == Binary::Div {
+                            return quotient;
+                        }
+                        let rest = builder.binary(Binary::Sub, a, whole);
+                        let is_as_written = builder.graph.op(whole).operands().any(|operand| operand == b)
+                            && builder.graph.op(rest) == Op::Binary(Binary::Sub, a, whole);
+                        self.remainders.extend(is_as_written.then_some((rest, [a, b])));
+                        rest
                     }
                     None => {
                         let [a, b] = [a, b].map(|operand| builder.cast(operand, ty.unsigned()));
@@ -105,7 +121,7 @@ impl<'k> Narrower<'k> {
 
     /// An `i32` that compares with `other` as `old` does.
     fn comparable(&mut self, old: Value, other: Value) -> Option<Value> {
-        let (graph, all) = (&self.renaming.from.graph, Interval::of(I32));
+        let (graph, all) = (&self.map.from.graph, Interval::of(I32));
         if self.fits(old) {
             return Some(self.low(old));
         }
@@ -118,28 +134,23 @@ impl<'k> Narrower<'k> {
     }
 
     fn define_narrow(&mut self, old: Value, low: Value) {
-        let wide = self.builder.cast(low, self.renaming.from.graph.ty(old));
-        self.renaming.define(old, wide);
+        let wide = self.builder.cast(low, self.map.from.graph.ty(old));
+        self.map.define(old, wide);
     }
 
     fn counted_loop(&mut self, counted: &'k For) {
-        let graph = &self.renaming.from.graph;
+        let graph = &self.map.from.graph;
         let mut header = self.header(counted);
-        let beyond = graph.range(counted.end).high + graph.range(counted.step).high - i128::from(!counted.inclusive);
+        let beyond = graph.range(counted.end).high + graph.step_range(counted).high - i128::from(!counted.inclusive);
         let effects = self.effects(&counted.body);
-        if counted.inclusive || beyond > Interval::of(I64).high {
-            let (zero, one, rounds) = (self.builder.int(0), self.builder.int(1), self.rounds(&header));
-            let round = self
-                .builder
-                .begin_for(For { start: zero, end: rounds, step: one, inclusive: false, ..header.clone() }, &effects);
-            let index = self.builder.scaled_sum(round, header.step, header.start);
-            self.renaming.define(counted.index, index);
+        if counted.inclusive || beyond > Interval::of(I64).high || !graph.step_range(counted).fits(I64) {
+            let (zero, one, trips) = (self.builder.int(0), self.builder.int(1), self.trips(&header));
+            let iteration = self.builder.begin_for(For::header(zero, trips, one, header.span), &effects);
+            let index = self.builder.scaled_sum(iteration, header.step, header.start);
+            self.map.define(counted.index, index);
         } else {
-            if beyond <= Interval::of(I32).high
-                && [counted.start, counted.end, counted.step].iter().all(|bound| self.fits(*bound))
-            {
-                [header.start, header.end, header.step] =
-                    [counted.start, counted.end, counted.step].map(|bound| self.low(bound));
+            if beyond <= Interval::of(I32).high && counted.bounds().iter().all(|bound| self.fits(*bound)) {
+                [header.start, header.end, header.step] = counted.bounds().map(|bound| self.low(bound));
             }
             let index = self.builder.begin_for(header, &effects);
             self.define_narrow(counted.index, index);
@@ -148,28 +159,24 @@ impl<'k> Narrower<'k> {
         self.builder.end_for();
     }
 
-    /// How many rounds a loop has. One of more than an `i64` can count never ends anyway.
-    fn rounds(&mut self, header: &For) -> Value {
+    /// A loop's trip count as an `i64`. A loop with more iterations than that holds never ends anyway.
+    fn trips(&mut self, header: &For) -> Value {
         let builder = &mut self.builder;
         let runs = builder.compare(if header.inclusive { Compare::Le } else { Compare::Lt }, header.start, header.end);
-        let distance = builder.binary(Binary::Sub, header.end, header.start);
-        let distance = builder.binary_by(Binary::Sub, distance, (!header.inclusive).into());
-        let [distance, step] = [distance, header.step].map(|value| builder.cast(value, U64));
-        let further = builder.binary(Binary::Div, distance, step);
-        let further = builder.binary_by(Binary::Min, further, i64::MAX - 1);
-        let (further, zero) = (builder.cast(further, I64), builder.int(0));
-        let rounds = builder.binary_by(Binary::Add, further, 1);
-        builder.select(runs, rounds, zero)
+        let trips = builder.trip_count(header);
+        let capped = builder.binary_by(Binary::Min, trips, i64::MAX);
+        let (trips, zero) = (builder.cast(capped, I64), builder.int(0));
+        builder.select(runs, trips, zero)
     }
 }
 
 impl<'k> Rewrite<'k> for Narrower<'k> {
-    fn parts(&mut self) -> (&mut Builder, &mut Renaming<'k>) {
-        (&mut self.builder, &mut self.renaming)
+    fn parts(&mut self) -> (&mut Builder, &mut CopyMap<'k>) {
+        (&mut self.builder, &mut self.map)
     }
 
     fn compute(&mut self, old: Value) -> Value {
-        let graph = &self.renaming.from.graph;
+        let graph = &self.map.from.graph;
         let (op, ty, from) = (graph.op(old), graph.ty(old), graph.operand_type(old));
         match op {
             Op::Input(_) | Op::Constant(_) => return copy_value(self, old),
@@ -193,25 +200,24 @@ impl<'k> Rewrite<'k> for Narrower<'k> {
         self.unsigned_where_cheaper(old, op, ty)
     }
 
-    fn address(&mut self, at: &Address) -> Address {
-        let memory = self.renaming.from.memory(at.memory);
-        let narrows = self.fits(at.index) || memory.small && at.scale >= memory.element_align as i64;
-        Address { index: if narrows { self.low(at.index) } else { self.value(at.index) }, ..*at }
+    fn address(&mut self, address: &Address) -> Address {
+        let memory = self.map.from.memory(address.memory);
+        let narrows = self.fits(address.index) || memory.small && address.scale >= memory.element_align as i64;
+        Address { index: if narrows { self.low(address.index) } else { self.value(address.index) }, ..*address }
     }
 
     fn statement(&mut self, statement: &'k Stmt) {
-        let is_narrowed = |var: &crate::ir::Var| {
-            self.renaming.variable_types[var.0 as usize].0 != self.renaming.from.variables[var.0 as usize]
-        };
+        let is_narrowed =
+            |var: &crate::ir::Var| self.map.variable_types[var.index()].0 != self.map.from.variables[var.index()];
         match statement {
             Stmt::For(counted) => self.counted_loop(counted),
             Stmt::Get(result, var) if is_narrowed(var) => {
-                let var = self.renaming.variable(&mut self.builder, *var);
+                let var = self.map.variable(&mut self.builder, *var);
                 let low = self.builder.get(var);
                 self.define_narrow(*result, low);
             }
             Stmt::Set(var, value) if is_narrowed(var) => {
-                let (var, low) = (self.renaming.variable(&mut self.builder, *var), self.low(*value));
+                let (var, low) = (self.map.variable(&mut self.builder, *var), self.low(*value));
                 self.builder.set(var, low);
             }
             _ => copy_statement(self, statement),
@@ -219,8 +225,8 @@ impl<'k> Rewrite<'k> for Narrower<'k> {
     }
 
     fn space(&mut self) -> Space {
-        let from = self.renaming.from;
-        self.builder.memories.clone_from(&from.memories);
+        let from = self.map.from;
+
         let mut space = Space::default();
         for axis in &from.space.axes {
             let (count, limit) = (self.value(axis.count), self.value(axis.limit));
@@ -231,7 +237,7 @@ impl<'k> Rewrite<'k> for Narrower<'k> {
             space.axes.push(new);
         }
         space.threads = from.space.threads.map(|(thread, count)| {
-            let new = self.builder.bound(I32, Interval::new(0, count as i128 - 1));
+            let new = self.builder.thread_index(I32, count);
             self.define_narrow(thread, new);
             (new, count)
         });
@@ -239,13 +245,11 @@ impl<'k> Rewrite<'k> for Narrower<'k> {
     }
 }
 
-/// Takes a kernel that has not been through this before.
-pub fn legalise(kernel: &Kernel) -> Result<Legal> {
-    let mut renaming = Renaming::new(kernel);
-    renaming
-        .variable_types
-        .iter_mut()
-        .filter(|(ty, range)| *ty == I64 && range.fits(I32))
-        .for_each(|(ty, _)| *ty = I32);
-    Legal::new(Narrower { builder: Builder::new(true), renaming, lows: vec![None; kernel.graph.len()] }.run())
+/// The kernel must not have been narrowed before.
+pub fn legalise(kernel: &Kernel, cancel: &AtomicBool) -> Result<Legal> {
+    let mut map = CopyMap::new(kernel, cancel);
+    map.variable_types.iter_mut().filter(|(ty, range)| *ty == I64 && range.fits(I32)).for_each(|(ty, _)| *ty = I32);
+    let (builder, lows) = (Builder::for_copy(kernel), vec![None; kernel.graph.len()]);
+    let mut pass = Narrower { builder, map, lows, remainders: FxHashMap::default() };
+    Ok(Legal::new(pass.run()?, pass.remainders))
 }

@@ -1,25 +1,31 @@
-//! Copies a kernel until it settles, unrolling loops and keeping local memory in variables.
+//! The main pass. It applies what is known of the inputs, unrolls loops and promotes local memory, until nothing changes.
+//!
+//! ```text
+//! for k in 0..2 { store m1[k] = load m0[i + k] }    →    set x0 = load m0[i]; set x1 = load m0[i + 1]
+//! ```
 
 use super::jumps::remove_jumps;
 use super::promote_locals;
 use crate::diagnostic::{Diagnostic, Result, with_stack};
+use crate::ir::errors::LimitError;
 use crate::ir::{
-    Builder, For, Graph, Interval, Kernel, MemoryKind, Op, Renaming, Rewrite, Stmt, Value, copy_statement, copy_value,
+    Builder, CopyMap, For, Graph, Interval, Kernel, MemoryKind, Op, Rewrite, Stmt, Value, copy_statement, copy_value,
 };
 use crate::types::Scalar;
 use crate::types::arithmetic::{Binary, Compare};
+use std::sync::atomic::AtomicBool;
 
-const MAX_ROUNDS: usize = 6;
-/// The most rounds of a loop that is unrolled for its shortness alone.
+const MAX_PASSES: usize = 6;
+/// A loop of up to this many iterations may be unrolled merely because it is short.
 pub const SHORT_LOOP: i128 = 64;
-/// A loop is unrolled unasked if it has at most this many rounds, and then this many statements.
-const UNASKED: (i128, usize) = (SHORT_LOOP, 1500);
-/// The same, where unrolling may keep a fixed array in registers or fold a constant one.
+/// Without `#[unroll]`, a loop is unrolled if it has at most this many iterations, and then this many statements.
+const AUTOMATIC: (i128, usize) = (SHORT_LOOP, 1500);
+/// The limits for a loop whose unrolling may keep a fixed array in registers, or fold a constant one.
 const FOR_REGISTERS: (i128, usize) = (256, 12_000);
-/// No loop is unrolled unasked in a kernel that has grown to this many values and statements.
-const MAX_UNASKED_SIZE: usize = 150_000;
+/// In a kernel of this many values and statements, only `#[unroll]` unrolls.
+const MAX_AUTOMATIC_SIZE: usize = 150_000;
 const MAX_UNROLLED_SIZE: usize = 500_000;
-const MAX_UNROLLED_ROUNDS: i128 = 65_536;
+const MAX_UNROLLED_ITERATIONS: i128 = 65_536;
 
 /// What is known of an input.
 #[derive(Clone, Copy)]
@@ -31,9 +37,9 @@ pub enum InputRule {
 
 struct Simplify<'k> {
     builder: Builder,
-    renaming: Renaming<'k>,
+    map: CopyMap<'k>,
     rule: &'k dyn Fn(usize) -> Option<InputRule>,
-    is_first: bool,
+    obeys_unroll: bool,
     has_unrolled: bool,
     error: Option<Diagnostic>,
 }
@@ -44,72 +50,70 @@ fn unrolled_size(graph: &Graph, list: &[Stmt]) -> usize {
         let inside =
             statement.lists().map(|inner| with_stack(|| unrolled_size(graph, inner))).fold(1, usize::saturating_add);
         let Stmt::For(counted) = statement else { return inside };
-        let rounds =
-            (graph.range(counted.end).high - graph.range(counted.start).low) / graph.range(counted.step).low.max(1);
-        inside.saturating_mul(if rounds <= FOR_REGISTERS.0 { rounds.max(1) as usize } else { 1 })
+        let iterations = graph.trip_range(counted).high;
+        inside.saturating_mul(if iterations <= FOR_REGISTERS.0 { iterations.max(1) as usize } else { 1 })
     };
     list.iter().map(size).fold(0, usize::saturating_add)
 }
 
 impl<'k> Simplify<'k> {
-    /// The fewest and the most rounds of a loop with a constant step.
-    fn rounds(&self, header: &For) -> Option<(i128, i128)> {
-        let step = self.builder.graph.number(header.step).filter(|step| *step > 0)?;
-        let distance = self.builder.difference(header.end, header.start);
-        let rounds = |distance: i128| ((distance + i128::from(header.inclusive)).max(0) + step - 1) / step;
-        let last = self.builder.graph.range(header.start).high + (rounds(distance.high) - 1) * step;
-        (last <= Interval::of(self.builder.graph.ty(header.start)).high)
-            .then(|| (rounds(distance.low), rounds(distance.high)))
+    /// The range of a loop's trip count, if its step is constant and no unrolled index could wrap.
+    fn trips(&self, header: &For) -> Option<Interval> {
+        let graph = &self.builder.graph;
+        let (step, trips) = (graph.number(header.step).filter(|step| *step > 0)?, graph.trip_range(header));
+        let last = graph.range(header.start).high + (trips.high - 1) * step;
+        (last <= Interval::of(graph.ty(header.start)).high).then_some(trips)
     }
 
-    fn is_worth_unrolling(&self, counted: &For, (fewest, most): (i128, i128)) -> bool {
-        let from = self.renaming.from;
+    fn is_worth_unrolling(&self, counted: &For, Interval { low: fewest, high: most }: Interval) -> bool {
+        let from = self.map.from;
         let indexes_fixed_array = |statement: &Stmt| {
-            statement.address().is_some_and(|at| {
-                matches!(from.memory(at.memory).kind, MemoryKind::Local(_) | MemoryKind::Constant(_))
-                    && from.graph.form(at.index).factor(counted.index) != 0
+            statement.address().is_some_and(|address| {
+                matches!(from.memory(address.memory).kind, MemoryKind::Local(_) | MemoryKind::Constant(_))
+                    && from.graph.affine(address.index).factor(counted.index) != 0
             })
         };
-        let is_long = |statement: &Stmt| match statement {
-            Stmt::For(inner) => from.graph.range(inner.end).high - from.graph.range(inner.start).low > 1 << 16,
-            _ => matches!(statement, Stmt::Loop(_) | Stmt::Barrier(..) | Stmt::Print(_)),
+        let is_long = |statement: &Stmt| {
+            from.graph.may_loop_beyond(statement, 1 << 16)
+                || matches!(statement, Stmt::Loop(_) | Stmt::Barrier(..) | Stmt::Print(_) | Stmt::Tiles(..))
         };
-        let (rounds, size) = match counted.body.iter().any(|statement| statement.contains(&indexes_fixed_array)) {
-            _ if most <= 1 => return true,
+        if most <= 1 || most > FOR_REGISTERS.0 {
+            return most <= 1;
+        }
+        let (iterations, size) = match counted.body.iter().any(|statement| statement.contains(&indexes_fixed_array)) {
             true => FOR_REGISTERS,
             false if most > fewest + 1 || counted.body.iter().any(|statement| statement.contains(&is_long)) => {
                 return false;
             }
-            false => UNASKED,
+            false => AUTOMATIC,
         };
-        most <= rounds
+        most <= iterations
             && unrolled_size(&from.graph, &counted.body).saturating_mul(most as usize) <= size
-            && self.builder.size() < MAX_UNASKED_SIZE
+            && self.builder.size() < MAX_AUTOMATIC_SIZE
     }
 
-    fn unroll(&mut self, counted: &'k For, header: &For, (fewest, most): (i128, i128)) {
+    fn unroll(&mut self, counted: &'k For, header: &For, Interval { low: fewest, high: most }: Interval) {
         self.has_unrolled = true;
-        for round in 0..most {
+        for iteration in 0..most {
             if counted.unroll
-                && self.is_first
-                && (most > MAX_UNROLLED_ROUNDS || self.builder.size() > MAX_UNROLLED_SIZE)
+                && self.obeys_unroll
+                && (most > MAX_UNROLLED_ITERATIONS || self.builder.size() > MAX_UNROLLED_SIZE)
             {
-                let message = format!(
-                    "this loop is too large to unroll: the limits are {MAX_UNROLLED_ROUNDS} rounds, and {MAX_UNROLLED_SIZE} operations in a kernel"
-                );
-                self.error.get_or_insert(Diagnostic::fault(message).at(counted.span));
+                let error =
+                    LimitError::Unrolling { iterations: MAX_UNROLLED_ITERATIONS, operations: MAX_UNROLLED_SIZE };
+                self.error.get_or_insert(error.at(counted.span));
                 return;
             }
-            let distance = self.builder.binary_by(Binary::Mul, header.step, round as i64);
+            let distance = self.builder.binary_by(Binary::Mul, header.step, iteration as i64);
             let index = self.builder.binary(Binary::Add, header.start, distance);
-            self.renaming.define(counted.index, index);
-            if round >= fewest {
+            self.map.define(counted.index, index);
+            if iteration >= fewest {
                 let test =
                     self.builder.compare(if header.inclusive { Compare::Le } else { Compare::Lt }, index, header.end);
                 self.builder.begin_if(test, counted.span);
             }
             self.list(&counted.body);
-            if round >= fewest {
+            if iteration >= fewest {
                 self.builder.end_if();
             }
         }
@@ -117,12 +121,12 @@ impl<'k> Simplify<'k> {
 }
 
 impl<'k> Rewrite<'k> for Simplify<'k> {
-    fn parts(&mut self) -> (&mut Builder, &mut Renaming<'k>) {
-        (&mut self.builder, &mut self.renaming)
+    fn parts(&mut self) -> (&mut Builder, &mut CopyMap<'k>) {
+        (&mut self.builder, &mut self.map)
     }
 
     fn compute(&mut self, old: Value) -> Value {
-        let graph = &self.renaming.from.graph;
+        let graph = &self.map.from.graph;
         let Op::Input(number) = graph.op(old) else { return copy_value(self, old) };
         match (self.rule)(number as usize) {
             Some(InputRule::Is(bits)) => self.builder.constant(graph.ty(old), bits),
@@ -141,42 +145,35 @@ impl<'k> Rewrite<'k> for Simplify<'k> {
         if header.inclusive && self.builder.graph.range(header.end).high < Interval::of(Scalar::I64).high {
             (header.end, header.inclusive) = (self.builder.binary_by(Binary::Add, header.end, 1), false);
         }
-        match self.rounds(&header) {
-            Some(rounds)
-                if counted.unroll && self.is_first && rounds.1 <= rounds.0 + 1
-                    || self.is_worth_unrolling(counted, rounds) =>
-            {
-                self.unroll(counted, &header, rounds)
+        let is_forced = |trips: Interval| counted.unroll && self.obeys_unroll && trips.high <= trips.low + 1;
+        match self.trips(&header) {
+            Some(trips) if is_forced(trips) || self.is_worth_unrolling(counted, trips) => {
+                self.unroll(counted, &header, trips)
             }
             _ => self.counted(counted, header),
         }
     }
 }
 
-/// `rule` says what is known of each input.
-pub fn simplify(kernel: &Kernel, rule: &dyn Fn(usize) -> Option<InputRule>) -> Result<Kernel> {
-    let (kernel, error) = settle(kernel, rule, true);
-    error.map_or(Ok(kernel), Err)
-}
-
-/// Like [`simplify`], for a kernel that has been through it: what `#[unroll]` asks for is done, so it cannot fail.
-pub fn simplify_again(kernel: &Kernel, rule: &dyn Fn(usize) -> Option<InputRule>) -> Kernel {
-    settle(kernel, rule, false).0
-}
-
-fn settle(kernel: &Kernel, rule: &dyn Fn(usize) -> Option<InputRule>, is_first: bool) -> (Kernel, Option<Diagnostic>) {
-    let mut kernel = kernel.clone();
-    for round in 0..MAX_ROUNDS {
+/// `rule` says what is known of each input. Only the first simplification of a kernel obeys `#[unroll]`, so only that
+/// one can pass a limit.
+pub fn simplify(
+    mut kernel: Kernel,
+    rule: &dyn Fn(usize) -> Option<InputRule>,
+    is_first: bool,
+    cancel: &AtomicBool,
+) -> Result<Kernel> {
+    for number in 0..MAX_PASSES {
         remove_jumps(&mut kernel.body, &mut Vec::new());
-        let rule = if round == 0 { rule } else { &|_| None };
-        let (builder, renaming) = (Builder::new(true), Renaming::new(&kernel));
-        let mut pass = Simplify { builder, renaming, rule, is_first, has_unrolled: false, error: None };
-        let (mut next, has_unrolled, error) = (pass.run(), pass.has_unrolled, pass.error);
-        let has_promoted = promote_locals(&mut next);
-        if error.is_some() || (round > 0 || !is_first) && !has_unrolled && !has_promoted {
-            return (next, error);
+        crate::ir::verify::debug_verify(&kernel);
+        let rule = if number == 0 { rule } else { &|_| None };
+        let (builder, map) = (Builder::for_copy(&kernel), CopyMap::new(&kernel, cancel));
+        let mut pass = Simplify { builder, map, rule, obeys_unroll: is_first, has_unrolled: false, error: None };
+        let (next, has_unrolled, error) = (pass.run()?, pass.has_unrolled, pass.error);
+        kernel = error.map_or(Ok(next), Err)?;
+        if !promote_locals(&mut kernel) && !has_unrolled && (number > 0 || !is_first) {
+            break;
         }
-        kernel = next;
     }
-    (kernel, None)
+    Ok(kernel)
 }

@@ -1,16 +1,16 @@
 //! Removes index checks, to measure what they cost.
+//!
+//! ```text
+//! if i >= len { fault }; v1 = load m0[i]    →    v1 = load m0[i]
+//! ```
 
-use crate::diagnostic::with_stack;
-use crate::ir::{Kernel, Sites, Stmt};
-
-fn remove(list: &mut Vec<Stmt>, sites: &Sites) {
-    list.retain(|statement| {
-        !statement.as_check().is_some_and(|(_, report)| sites.sites[report.site.0 as usize].is_index)
-    });
-    list.iter_mut().flat_map(Stmt::lists_mut).for_each(|inner| with_stack(|| remove(inner, sites)));
-}
+use crate::ir::{Kernel, Report, SiteKind, retain_statements};
 
 /// Afterwards nothing keeps the kernel's accesses in range.
 pub fn remove_index_checks(raw: &mut Kernel) {
-    remove(&mut raw.body, &raw.sites);
+    let is_index = |report: &Report| matches!(raw.sites.sites[report.site.0 as usize].kind, SiteKind::Index { .. });
+    retain_statements(&mut raw.body, &mut |statement| {
+        !statement.as_check().is_some_and(|(_, report)| is_index(report))
+    });
+    crate::ir::verify::debug_verify(raw);
 }

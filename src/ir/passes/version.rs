@@ -1,6 +1,12 @@
-//! Moves checks out of innermost loops: one test ahead of the loop picks a copy without them.
+//! Loop versioning: one test ahead of an innermost loop picks a copy of it without checks.
+//!
+//! ```text
+//! for k in a..b { if k >= len { fault }; A }    →    if b <= len { for k in a..b { A } } else { the original }
+//! ```
 
-use crate::ir::{Builder, For, Given, Kernel, Renaming, Rewrite, Stmt, Value, copy_statement, each_statement};
+use crate::diagnostic::Result;
+use crate::ir::{Available, Builder, CopyMap, For, Kernel, Rewrite, Stmt, Value, copy_statement, count_statements};
+use std::sync::atomic::AtomicBool;
 
 /// A longer body is not worth having twice.
 const MAX_BODY: usize = 600;
@@ -8,27 +14,25 @@ const MAX_BODY: usize = 600;
 #[derive(PartialEq)]
 enum Copying {
     AsItIs,
-    /// Looking for conditions on what exists outside the list of this number.
+    /// A trial copy looks for conditions on the values that exist outside the list of this number.
     OnTrial(u32),
     WithoutChecks,
 }
 
 struct Versioner<'k> {
     builder: Builder,
-    renaming: Renaming<'k>,
+    map: CopyMap<'k>,
+    has_preconditions: bool,
     copying: Copying,
-    /// Each check that can move, and what makes it needless.
+    /// Each check that can be hoisted, with the condition that makes it needless.
     moved: Vec<(&'k Stmt, Value)>,
 }
 
 fn is_candidate(counted: &For) -> bool {
-    let (mut size, mut has_check, mut is_plain) = (0, false, true);
-    each_statement(&counted.body, &mut |statement| {
-        size += 1;
-        has_check |= statement.as_check().is_some();
-        is_plain &= !statement.is_loop() && !statement.is_collective();
-    });
-    size <= MAX_BODY && has_check && is_plain
+    let has = |wanted: fn(&Stmt) -> bool| counted.body.iter().any(|statement| statement.contains(&wanted));
+    !has(|statement| statement.is_loop() || statement.is_collective())
+        && has(|statement| statement.as_check().is_some())
+        && count_statements(&counted.body) <= MAX_BODY
 }
 
 impl<'k> Versioner<'k> {
@@ -57,8 +61,8 @@ impl<'k> Versioner<'k> {
 }
 
 impl<'k> Rewrite<'k> for Versioner<'k> {
-    fn parts(&mut self) -> (&mut Builder, &mut Renaming<'k>) {
-        (&mut self.builder, &mut self.renaming)
+    fn parts(&mut self) -> (&mut Builder, &mut CopyMap<'k>) {
+        (&mut self.builder, &mut self.map)
     }
 
     fn statement(&mut self, statement: &'k Stmt) {
@@ -66,9 +70,10 @@ impl<'k> Rewrite<'k> for Versioner<'k> {
             (Stmt::For(counted), ..) if is_candidate(counted) => return self.version(counted),
             (_, Some((fails, _)), &Copying::OnTrial(outside)) => {
                 let fails = self.value(fails);
-                let condition = self.builder.sufficient(fails, false, Given::Outside(outside));
-                // A condition on the launch alone has already been tried there.
-                if !self.builder.graph.is_invariant(condition) {
+                let condition = self.builder.sufficient(fails, false, Available::Outside(outside));
+                // A condition on launch invariants has already been tried as a precondition, and has failed.
+                let graph = &self.builder.graph;
+                if graph.constant(condition).is_none() && !(self.has_preconditions && graph.is_invariant(condition)) {
                     self.moved.push((statement, condition));
                 }
             }
@@ -83,10 +88,10 @@ impl<'k> Rewrite<'k> for Versioner<'k> {
     }
 }
 
-pub fn version_loops(kernel: Kernel) -> Kernel {
+pub fn version_loops(kernel: Kernel, has_preconditions: bool, cancel: &AtomicBool) -> Result<Kernel> {
     if !kernel.contains(|statement| matches!(statement, Stmt::For(counted) if is_candidate(counted))) {
-        return kernel;
+        return Ok(kernel);
     }
-    Versioner { builder: Builder::new(true), renaming: Renaming::new(&kernel), copying: Copying::AsItIs, moved: vec![] }
-        .run()
+    let (builder, map) = (Builder::for_copy(&kernel), CopyMap::new(&kernel, cancel));
+    Versioner { builder, map, has_preconditions, copying: Copying::AsItIs, moved: vec![] }.run()
 }

@@ -4,24 +4,25 @@ use super::{Entry, Runtime};
 use crate::check::tree::Body;
 use crate::device::{Code, DeviceKind};
 use crate::diagnostic::Span;
-use crate::ir::Facts;
+use crate::ir::SpecialisationKey;
 use crate::lower::Operand;
+use crate::runtime::errors::RuntimeWarning;
 use rustc_hash::{FxHashSet, FxHasher};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-/// So many values of one `const` parameter earn a warning.
+/// A kernel that is compiled for this many values of one `const` parameter gets a warning.
 const MANY_VALUES: usize = 32;
 
 /// The variant that a kernel's latest launch used.
-pub struct Launched {
+pub struct LatestLaunch {
     pub body: Arc<Body>,
     pub operands: Vec<Operand>,
     pub device: DeviceKind,
-    /// Its facts, the preconditions that held, and its code. `debug` has none.
-    pub form: Option<(Facts, u64, Arc<dyn Code>)>,
+    /// Its specialisation key, the preconditions that held, and its code. `debug` has none.
+    pub variant: Option<(SpecialisationKey, u64, Arc<dyn Code>)>,
     /// How many compiled variants of the kernel the cache holds.
     pub variants: usize,
 }
@@ -36,8 +37,16 @@ fn hash_constants(operand: &Operand, hasher: &mut FxHasher) {
     match operand {
         Operand::Constant(bytes) => bytes.hash(hasher),
         Operand::ConstantView(numbers) => numbers.hash(hasher),
+        Operand::Turned(_, view) => hash_constants(view, hasher),
         Operand::Bundle(parts) => parts.iter().for_each(|part| hash_constants(part, hasher)),
-        _ => {}
+        Operand::Scalars
+        | Operand::Buffer
+        | Operand::View
+        | Operand::Shared
+        | Operand::Target
+        | Operand::AnyFunction
+        | Operand::Text(_)
+        | Operand::Closure { .. } => {}
     }
 }
 
@@ -51,7 +60,7 @@ fn distinct_values(entries: &[Arc<Entry>], param: usize) -> usize {
 }
 
 impl Runtime {
-    /// Those of the kernel that is written around `place`.
+    /// The entries of the kernel whose source overlaps `place`.
     fn entries_at(&self, place: Span) -> Vec<Arc<Entry>> {
         let is_there = |span: Span| span.file == place.file && span.start < place.end && place.start < span.end;
         let entries = self.variants.entries.read();
@@ -65,31 +74,30 @@ impl Runtime {
         }
         let entries = self.entries_at(body.span);
         let mut params = body.header.params.iter().enumerate();
-        let Some((_, param)) = params.find(|(at, _)| distinct_values(&entries, *at) >= MANY_VALUES) else { return };
+        let Some((_, param)) = params.find(|(index, _)| distinct_values(&entries, *index) >= MANY_VALUES) else {
+            return;
+        };
         if self.variants.warned.lock().insert(body.span) {
-            let (kernel, name) = (&body.name, &body.local(param.local).name);
-            (self.settings.warn)(&format!(
-                "the kernel `{kernel}` has been compiled for {MANY_VALUES} values of `const {name}`; \
-                 without `const`, one variant would serve them all"
-            ));
+            let (kernel, param) = (body.name.to_string(), body.local(param.local).name.to_string());
+            self.warn(RuntimeWarning::ManyVariants { kernel, param, count: MANY_VALUES }.into());
         }
     }
 
     /// The latest launch of the kernel that is written at `place`, if the cache still has it.
-    pub fn launched(&self, place: Span) -> Option<Launched> {
+    pub fn latest_launch(&self, place: Span) -> Option<LatestLaunch> {
         let entries = self.entries_at(place);
         let count = |entry: &Arc<Entry>| {
-            let forms = entry.forms.read();
-            forms.plans.iter().map(|(_, (_, compiled))| compiled.len()).sum::<usize>()
-                + usize::from(forms.unoptimised.is_some())
+            let cached = entry.variants.read();
+            cached.plans.iter().map(|(_, (_, compiled))| compiled.len()).sum::<usize>()
+                + usize::from(cached.unoptimised.is_some())
         };
         let variants = entries.iter().map(count).sum();
         let latest = entries.iter().max_by_key(|entry| entry.last_used.load(Relaxed))?;
-        let form = latest.forms.read().plans.first().and_then(|(facts, (_, compiled))| {
-            compiled.first().map(|(holding, code)| (facts.clone(), *holding, code.clone()))
+        let variant = latest.variants.read().plans.first().and_then(|(facts, (_, compiled))| {
+            compiled.first().map(|(preconditions, code)| (facts.clone(), *preconditions, code.clone()))
         });
         let (body, operands) = (latest.kernel()?.clone(), latest.operands.clone());
-        Some(Launched { body, operands, device: latest.device, form, variants })
+        Some(LatestLaunch { body, operands, device: latest.device, variant, variants })
     }
 
     /// The name of the latest kernel, if it went to a GPU after the first `launches` launches.

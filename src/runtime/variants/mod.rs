@@ -1,26 +1,26 @@
 //! The bounded cache of compiled kernels.
 //!
-//! A launch's key finds the raw kernel; its facts find a plan; the preconditions that hold find the code.
+//! A launch's specialisation key finds the raw kernel; its facts find a plan; the preconditions that hold find the code.
 
 mod inspection;
 
 #[cfg(feature = "cli")]
-pub use inspection::Launched;
+pub use inspection::LatestLaunch;
 
 use super::{Arguments, Device, Runtime};
 use crate::device::{Code, DeviceKind};
-use crate::diagnostic::{Result, Span};
-use crate::ir::{Facts, Kernel, Plan};
+use crate::diagnostic::{FileId, Result, Span};
+use crate::ir::{Kernel, Plan, SpecialisationKey};
 use crate::lower::Operand;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 const MAX_KERNELS: usize = 1024;
-/// The most plans of one kernel, and the most compiled forms of one plan.
-const MAX_FORMS: usize = 64;
+/// The most plans of one kernel, and the most variants of one plan.
+const MAX_VARIANTS: usize = 64;
 
 #[derive(Default)]
 pub struct Cache {
@@ -36,29 +36,29 @@ struct Entry {
     device: DeviceKind,
     /// The count of launches when it was last asked for.
     last_used: AtomicU64,
-    forms: RwLock<Forms>,
+    variants: RwLock<Variants>,
 }
 
 #[derive(Default)]
-struct Forms {
-    /// For `debug`.
+struct Variants {
+    /// The code for `debug`, which runs the raw kernel.
     unoptimised: Option<Arc<dyn Code>>,
-    plans: Vec<(Facts, (Plan, Compiled))>,
+    plans: Vec<(SpecialisationKey, (Plan, Compiled))>,
 }
 
 /// Code, by the preconditions that it relies on.
 type Compiled = Vec<(u64, Arc<dyn Code>)>;
 
-/// The value for `key` in a short list, which is kept in the order of use. The last entry gives way.
+/// The value for `key` in a short list, which is kept in the order of use. A full list drops its last entry.
 fn find_or_make<K: PartialEq, V>(list: &mut Vec<(K, V)>, key: K, make: impl FnOnce(&K) -> Result<V>) -> Result<&mut V> {
-    if let Some(at) = list.iter().position(|(known, _)| *known == key) {
-        if at > 0 {
-            list[..=at].rotate_right(1);
+    if let Some(index) = list.iter().position(|(known, _)| *known == key) {
+        if index > 0 {
+            list[..=index].rotate_right(1);
         }
         return Ok(&mut list[0].1);
     }
     let value = make(&key)?;
-    list.truncate(MAX_FORMS - 1);
+    list.truncate(MAX_VARIANTS - 1);
     list.insert(0, (key, value));
     Ok(&mut list[0].1)
 }
@@ -66,12 +66,12 @@ fn find_or_make<K: PartialEq, V>(list: &mut Vec<(K, V)>, key: K, make: impl FnOn
 impl Entry {
     /// The code of its latest launch, if that serves these arguments too. It never waits for another thread.
     #[inline]
-    fn code_again(&self, arguments: &Arguments) -> Option<Arc<dyn Code>> {
-        let forms = self.forms.try_read()?;
-        let (facts, (plan, compiled)) = forms.plans.first()?;
-        let (holding, code) = compiled.first()?;
-        let serves = *facts == Facts::of(&self.raw, &arguments.inputs, &arguments.buffers)
-            && *holding == plan.holding(&arguments.inputs);
+    fn latest_code(&self, arguments: &Arguments) -> Option<Arc<dyn Code>> {
+        let variants = self.variants.try_read()?;
+        let (facts, (plan, compiled)) = variants.plans.first()?;
+        let (preconditions, code) = compiled.first()?;
+        let serves = *facts == SpecialisationKey::of(&self.raw, &arguments.inputs, &arguments.buffers)
+            && *preconditions == plan.holding(&arguments.inputs);
         serves.then(|| code.clone())
     }
 }
@@ -92,33 +92,53 @@ impl Cache {
             entries.retain(|_, entry| entry.last_used.load(Relaxed) > oldest_quarter);
         }
         let new =
-            || Arc::new(Entry { raw, operands, device, last_used: AtomicU64::new(now), forms: RwLock::default() });
+            || Arc::new(Entry { raw, operands, device, last_used: AtomicU64::new(now), variants: RwLock::default() });
         entries.entry(arguments.key[..].into()).or_insert_with(new).clone()
     }
 }
 
+/// Whether it holds a closure that is written in one of `files`.
+fn has_closure_in(operand: &Operand, files: &FxHashSet<FileId>) -> bool {
+    let Operand::Closure { body, captures, .. } = operand else { return false };
+    files.contains(&body.span.file) || captures.iter().any(|capture| has_closure_in(capture, files))
+}
+
 impl Runtime {
+    /// Frees the kernels that are written in these files, and those that take a closure which is.
+    pub fn forget_kernels_in(&self, files: &FxHashSet<FileId>) {
+        let is_there = |entry: &Entry| {
+            entry.raw.sites.source.iter().any(|body| files.contains(&body.span.file))
+                || entry.operands.iter().any(|operand| has_closure_in(operand, files))
+        };
+        let freed: Vec<_> = self.variants.entries.write().extract_if(|_, entry| is_there(entry)).collect();
+        // Unloading code may wait for the GPU, so no lock is held then.
+        drop(freed);
+        self.variants.warned.lock().retain(|kernel| !files.contains(&kernel.file));
+    }
+
     /// The code for these arguments, whose key names the device too. `lower` is called if the key is new.
     #[inline]
     pub(super) fn variant(
         &self,
         device: &Device,
         arguments: &Arguments,
+        cancel: &AtomicBool,
         lower: &mut dyn FnMut(&Arguments) -> Result<Kernel>,
     ) -> Result<Arc<dyn Code>> {
         if let Some(entry) = self.variants.entries.read().get(&arguments.key[..])
-            && let Some(code) = entry.code_again(arguments)
+            && let Some(code) = entry.latest_code(arguments)
         {
             entry.last_used.store(self.launches.load(Relaxed), Relaxed);
             return Ok(code);
         }
-        self.other_variant(device, arguments, lower)
+        self.find_or_compile(device, arguments, cancel, lower)
     }
 
-    fn other_variant(
+    fn find_or_compile(
         &self,
         device: &Device,
         arguments: &Arguments,
+        cancel: &AtomicBool,
         lower: &mut dyn FnMut(&Arguments) -> Result<Kernel>,
     ) -> Result<Arc<dyn Code>> {
         let now = self.launches.load(Relaxed);
@@ -138,18 +158,20 @@ impl Runtime {
         entry.last_used.store(now, Relaxed);
         let compile = |kernel: &Kernel| {
             self.compiles.fetch_add(1, Relaxed);
-            super::cuda_dump::dump(&entry.raw, &arguments.inputs, &arguments.buffers)?;
-            device.backend.compile(kernel)
+            super::cuda_dump::dump(&entry.raw, &arguments.inputs, &arguments.buffers, cancel)?;
+            device.backend.compile(kernel, cancel)
         };
-        let mut forms = entry.forms.write();
+        let mut variants = entry.variants.write();
         if device.kind == DeviceKind::Debug {
-            let code = forms.unoptimised.take().map_or_else(|| self.variants.timed(|| compile(&entry.raw)), Ok)?;
-            return Ok(forms.unoptimised.insert(code).clone());
+            let code = variants.unoptimised.take().map_or_else(|| self.variants.timed(|| compile(&entry.raw)), Ok)?;
+            return Ok(variants.unoptimised.insert(code).clone());
         }
-        let facts = Facts::of(&entry.raw, &arguments.inputs, &arguments.buffers);
-        let make_plan = |facts: &Facts| self.variants.timed(|| Ok((Plan::new(&entry.raw, facts)?, vec![])));
-        let (plan, compiled) = find_or_make(&mut forms.plans, facts, make_plan)?;
-        let make_code = |holding: &u64| self.variants.timed(|| compile(&plan.optimised(*holding)));
+        let facts = SpecialisationKey::of(&entry.raw, &arguments.inputs, &arguments.buffers);
+        let make_plan = |facts: &SpecialisationKey| {
+            self.variants.timed(|| Ok((Plan::new(&entry.raw, facts, device.kind == DeviceKind::Cuda, cancel)?, vec![])))
+        };
+        let (plan, compiled) = find_or_make(&mut variants.plans, facts, make_plan)?;
+        let make_code = |preconditions: &u64| self.variants.timed(|| compile(&plan.optimise(*preconditions, cancel)?));
         find_or_make(compiled, plan.holding(&arguments.inputs), make_code).cloned()
     }
 }

@@ -5,8 +5,10 @@ use super::types::{self, FLOATS, INTEGERS, Ty, bits, fields, fixed, is_float, is
 use super::{Access, Generator, Theme};
 
 pub const COMPARISONS: &[&str] = &["<", "<", "<=", ">", ">=", "==", "!="];
-const LIBRARY_MATH: &[&str] =
-    &["exp", "exp2", "expm1", "log", "log2", "log1p", "sin", "cos", "tan", "atan", "asin", "tanh", "erf", "rsqrt"];
+const LIBRARY_MATH: &[&str] = &[
+    "exp", "exp2", "expm1", "log", "log2", "log1p", "sin", "cos", "turned", "tan", "atan", "asin", "tanh", "erf",
+    "rsqrt",
+];
 
 impl Generator {
     pub fn expression(&mut self, ty: Ty, depth: usize) -> String {
@@ -33,7 +35,8 @@ impl Generator {
             } else {
                 self.confined(&len.to_string(), 0)
             };
-            format!("[{index}]{}", self.path(element, part))
+            let named = index.parse().ok().and_then(|at: usize| "xyzw".get(at..=at)).filter(|_| self.dice.percent(20));
+            named.map_or(format!("[{index}]"), |name| format!(".{name}")) + &self.path(element, part)
         } else {
             let (name, field) = self.choose(fields(whole), |(_, field)| types::contains(field, part)).unwrap();
             format!(".{name}{}", self.path(field, part))
@@ -62,6 +65,7 @@ impl Generator {
             7 if self.theme != Theme::Stencil => {
                 self.scoped(|own| format!("({{ {}{} }})", own.statement(depth.min(1)), own.expression(ty, depth)))
             }
+            9 | 10 if self.theme != Theme::Stencil => self.sugared(ty, depth),
             8 if let Some(variable) = self.choose(&self.scope.variables, |it| it.mutable && it.ty == ty) => {
                 format!("exchange(&mut {}, {})", variable.name, self.expression(ty, depth))
             }
@@ -205,6 +209,11 @@ impl Generator {
             (4, _) if ty == "V4" => format!("({} as V4)", self.expression("I4", depth)),
             (4, _) if ty == "I4" => format!("({} as I4)", self.expression("V4", depth)),
             (4, _) if ty == "V3" => self.applied(&["cross", "min"], 2, ty, depth),
+            (4..7, None) if ty == "Pixel" => match self.dice.below(4) {
+                0 => format!("(-{})", self.expression(ty, depth)),
+                1 => format!("({} * {})", self.expression("u8", depth), self.expression(ty, depth)),
+                _ => self.infix(&["+", "-", "*"], ty, depth),
+            },
             (0..4, None) if ty != "Pair" => {
                 let (name, field) = self.dice.pick(fields(ty));
                 format!("({ty} {{ {name}: {}, ..{} }})", self.expression(field, depth), self.expression(ty, depth))

@@ -1,6 +1,7 @@
 //! Indices and their guards, which are just right or just wrong, for the sake of check elimination.
 
 use super::expressions::COMPARISONS;
+use super::images::NEIGHBOURS;
 use super::marks::typed;
 use super::types::{self, INTEGERS, Ty, is_integer};
 use super::{Access, Generator, Theme, View};
@@ -14,6 +15,10 @@ impl Generator {
             Some(small) if self.dice.percent(65) => small,
             _ => format!("{}i64", self.dice.pick(&[0, 1, 1, 2, 2, 3, 4, 5, 8, 9, 17])),
         }
+    }
+
+    fn sees(&self, index: &str) -> bool {
+        self.scope.indices.iter().any(|(name, _)| name == index)
     }
 
     fn constant(&self) -> String {
@@ -112,6 +117,9 @@ impl Generator {
     fn fresh_condition(&mut self, depth: usize) -> String {
         let (a, op, narrow) = (self.index(depth), self.dice.pick(COMPARISONS), self.dice.pick(INTEGERS));
         let text = match self.dice.below(12) {
+            0..5 if ["b0", "t0", "t", "n0"].iter().all(|name| self.sees(name)) && self.dice.percent(60) => {
+                self.halo_test()
+            }
             0..3 => format!("({a} {op} {})", self.index(depth)),
             3..6 => format!("({a} {op} {})", self.small()),
             6 | 7 => format!("({a} {op} {})", self.dice.pick(&["0".to_owned(), self.constant()])),
@@ -210,6 +218,9 @@ impl Generator {
         let index = match (self.dice.below(if stencil { 8 } else { 14 }), fitting) {
             _ if let Some(product) = self.row_major(n) => return product,
             (0..5, Some((index, _))) if self.is_risky() => return format!("{index} + {}", self.constant()),
+            (0..7, Some((index, _))) if self.sees("q") && self.dice.percent(25) => {
+                return filled(self.dice.pick(NEIGHBOURS), &format!("({index})"), n);
+            }
             (0..4, Some((index, _))) if n.contains('+') => return format!("{index} + {}", self.dice.below(3)),
             (0..4, Some((index, _))) if self.dice.percent(10) => return format!("{n} - 1 - {index}"),
             (0..4, Some((index, _))) => return index,

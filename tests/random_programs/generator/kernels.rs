@@ -154,7 +154,7 @@ impl Generator {
             let ty = match self.theme {
                 _ if is_small => "i64",
                 Theme::Bounds => self.dice.pick(INTEGERS),
-                _ => types::any(&self.dice),
+                _ => self.element_type(),
             };
             let (rank, like_space) = (signature.rank, if self.theme == Theme::Stencil { 70 } else { 25 });
             let mut extents: Vec<Extent> = match self.dice.below(10) {
@@ -183,7 +183,7 @@ impl Generator {
     fn outputs(&mut self, signature: &mut Signature, axes: &[Extent], point: &[String]) -> String {
         let mut statements = String::new();
         for _ in 0..self.dice.below(3) + usize::from(self.theme == Theme::Stencil) {
-            let (name, ty) = (self.name("o"), types::any(&self.dice));
+            let (name, ty) = (self.name("o"), self.element_type());
             let (mut axes, mut point) = (axes.to_vec(), point.to_vec());
             match self.dice.below(10) {
                 0 | 1 if axes.len() < 3 => {

@@ -132,6 +132,9 @@ impl Generator {
         let choices: &[usize] = match self.theme {
             _ if self.dice.percent(if self.theme == Theme::Bounds { 4 } else { 1 }) => &[0],
             Theme::Blocks if in_space => &[1, 2, 3],
+            // These launches are shared between threads. Each loop may be as long as the axis.
+            Theme::Stencil | Theme::Arithmetic if is_last && self.loops == 0 && self.dice.percent(12) => &[1500, 4099],
+            Theme::Stencil | Theme::Arithmetic if is_last && self.loops == 1 && self.dice.percent(4) => &[700],
             Theme::Stencil if is_last && at == 0 => &[3, 16, 33, 64, 127, 130, 256, 259, 515],
             Theme::Stencil if is_last => &[4, 8, 17, 32, 35, 64, 130],
             Theme::Stencil if in_space => &[1, 2, 4, 5, 9],

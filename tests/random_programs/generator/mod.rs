@@ -2,10 +2,13 @@
 
 mod blocks;
 mod expressions;
+mod images;
 mod indices;
 mod kernels;
 mod launches;
 mod statements;
+mod sugar;
+mod tiles;
 mod types;
 
 use super::dice::Dice;
@@ -90,6 +93,8 @@ struct Generator {
     scope: Scope,
     functions: Vec<Function>,
     names: usize,
+    /// How many loops the program has.
+    loops: usize,
 }
 
 impl Generator {
@@ -125,11 +130,14 @@ impl Generator {
     }
 }
 
-/// The program for a seed, with its marks.
-pub fn program(seed: u64) -> String {
+/// The program for a seed, with its marks. One in `tiles_every` multiplies tiles, or none if that is 0.
+pub fn program(seed: u64, tiles_every: u64) -> String {
     use Theme::*;
     let dice = Dice::new(seed);
+    if (seed + 1).is_multiple_of(tiles_every) {
+        return tiles::program(&dice);
+    }
     let theme = dice.pick(&[Bounds, Bounds, Bounds, Bounds, Arithmetic, Arithmetic, Stencil, Stencil, Blocks]);
     let risk = if theme == Bounds { dice.pick(&[5, 15, 30, 60]) } else { dice.pick(&[0, 0, 0, 2, 8]) };
-    Generator { dice, theme, risk, scope: Scope::default(), functions: Vec::new(), names: 0 }.program()
+    Generator { dice, theme, risk, scope: Scope::default(), functions: Vec::new(), names: 0, loops: 0 }.program()
 }

@@ -24,7 +24,7 @@ impl Generator {
         text
     }
 
-    fn block(&mut self, depth: usize) -> String {
+    pub fn block(&mut self, depth: usize) -> String {
         self.scoped(|own| {
             let body = own.statements(1 + own.dice.below(3), depth);
             let end = own.dice.percent(20).then(|| own.exit()).flatten();
@@ -36,6 +36,7 @@ impl Generator {
         let text = match (self.theme, self.dice.below(20)) {
             (Theme::Stencil, 0..3) if depth > 0 => self.reduction(),
             (Theme::Stencil, 3) if depth > 0 => self.branch(depth - 1),
+            (Theme::Stencil, 4..8) => self.narrow_binding(),
             (Theme::Stencil, 12..) => self.store(),
             (Theme::Stencil, _) => self.read(),
             (_, 0..3) if depth > 0 => self.branch(depth - 1),
@@ -48,6 +49,7 @@ impl Generator {
             (Theme::Bounds, 13 | 14) if self.scope.has_hash => hashed(&self.condition(2), "bool"),
             (Theme::Bounds, 15) => self.step_index(),
             (Theme::Bounds, _) | (_, 15) => self.read(),
+            (_, 14) if depth > 0 => self.sugared_statement(depth - 1),
             (_, 10..15) => self.assignment(),
             _ => {
                 let ty = types::any(&self.dice);
@@ -87,12 +89,16 @@ impl Generator {
     fn update(&mut self, place: &str, ty: Ty) -> String {
         let operators: &[&str] = match ty {
             _ if is_integer(ty) => &["=", "=", "+=", "+=", "-=", "*=", "^=", "|=", "&=", "<<=", ">>=", "/=", "%="],
-            _ if is_float(ty) || fixed(ty).is_some() => &["=", "=", "+=", "-=", "*="],
+            _ if is_float(ty) || fixed(ty).is_some() || ty == "Pixel" => &["=", "=", "+=", "-=", "*="],
             _ => &["="],
         };
         let operator = self.dice.pick(operators);
         let depth = if self.theme == Theme::Bounds { 0 } else { 2 };
-        let value = if ["/=", "%="].contains(&operator) { self.divisor(ty, 1) } else { self.expression(ty, depth) };
+        let value = match operator {
+            "/=" | "%=" => self.divisor(ty, 1),
+            _ if self.theme == Theme::Stencil && is_integer(ty) && self.dice.percent(50) => self.narrow(ty, depth),
+            _ => self.expression(ty, depth),
+        };
         format!("{place} {operator} {value};\n")
     }
 
@@ -105,7 +111,7 @@ impl Generator {
         }
     }
 
-    fn assignment(&mut self) -> String {
+    pub fn assignment(&mut self) -> String {
         let Some(variable) = self.choose(&self.scope.variables, |it| it.mutable) else { return self.read() };
         let ty = self.part_of(variable.ty);
         let place = format!("{}{}", variable.name, self.path(variable.ty, ty));
@@ -227,6 +233,7 @@ impl Generator {
         let ty = self.choose(&self.scope.views, |it| it.access == Access::Read).map_or("i64", |view| view.ty);
         let (total, start) = (self.name("v"), types::literal(&self.dice, ty));
         let repetition = self.scoped(|own| {
+            own.loops += 1;
             let (clause, read) = (own.clause(), own.read());
             format!("for {clause} {{\n{read}{}{}}}\n", own.statement(0), own.update(&total, ty))
         });
@@ -260,6 +267,11 @@ impl Generator {
                 self.declare(&name, ty, false);
                 return match kind {
                     9 if ty.starts_with('i') => format!("{name} in {downward}"),
+                    // The greatest steps of all, which only an unsigned number can hold the size of.
+                    10 if stride > 3 && ty.starts_with('i') => {
+                        format!("{name} in {ty}::MAX - ({near} & 3){to}{ty}::MIN step {ty}::MIN")
+                    }
+                    10 if stride > 3 => format!("{name} in ({near} & 3){to}{ty}::MAX step {ty}::MAX / 2 + {stride}"),
                     10 => {
                         format!("{name} in {ty}::MIN + ({near} & 3){to}{ty}::MAX step {ty}::MAX / {}", 1 + stride % 5)
                     }
@@ -280,6 +292,7 @@ impl Generator {
     }
 
     fn repetition(&mut self, depth: usize) -> String {
+        self.loops += 1;
         // The head of a loop must not jump.
         (self.scope.loops, self.scope.may_break) = (self.scope.loops + 1, false);
         let (round, rounds) = (self.name("r"), 1 + self.dice.below(9));
@@ -318,7 +331,7 @@ impl Generator {
                 (format!("#[unroll] for {name} in {}..{}", self.dice.below(2), self.dice.below(5)), String::new())
             }
             8 if self.scope.loops == 1 => {
-                self.scope.loops += 1;
+                (self.scope.loops, self.loops) = (self.scope.loops + 1, self.loops + 1);
                 (format!("for {}, {}", self.clause(), self.clause()), String::new())
             }
             _ => (format!("for {}", self.clause()), String::new()),

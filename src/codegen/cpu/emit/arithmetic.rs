@@ -1,6 +1,7 @@
 //! The operations of `types::arithmetic`, on pieces. None can trap.
 
 use super::simd::{Parts, Piece, Simd, vector_of};
+use crate::diagnostic::bug;
 use crate::types::Scalar;
 use crate::types::arithmetic::{self, Binary, Compare, Unary};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
@@ -26,19 +27,27 @@ extern "C" fn float_remainder(a: f64, b: f64) -> f64 {
 impl Simd<'_> {
     /// The canonical form of the low bits.
     pub fn wrap(&mut self, ty: Scalar, piece: Piece) -> Piece {
-        if ty.size() >= 4 || ty == Scalar::Bool {
+        let spare = self.type_of(piece).lane_bits().saturating_sub(ty.bits());
+        if ty.size() >= 4 || ty == Scalar::Bool || spare == 0 {
             return piece;
         }
         if !ty.is_signed() {
             return self.and_bits(piece, (1 << ty.bits()) - 1);
         }
-        let high = self.shift_left(piece, 32 - ty.bits());
-        self.shift_right(high, 32 - ty.bits(), true)
+        let high = self.shift_left(piece, spare);
+        self.shift_right(high, spare, true)
     }
 
     pub fn unary(&mut self, op: Unary, ty: Scalar, a: Piece) -> Piece {
         if ty.is_float() {
+            // Cranelift would build the sign's mask with two more instructions each time.
+            let (is_vector, sign) = (self.type_of(a).is_vector(), 1 << (ty.bits() - 1));
             return match op {
+                Unary::Neg if is_vector && self.is_x86 => {
+                    let sign = self.constant_like(a, sign);
+                    self.ins().bxor(a, sign)
+                }
+                Unary::Abs if is_vector && self.is_x86 => self.and_bits(a, sign - 1),
                 Unary::Neg => self.ins().fneg(a),
                 Unary::Abs => self.ins().fabs(a),
                 Unary::Sqrt => self.ins().sqrt(a),
@@ -46,7 +55,7 @@ impl Simd<'_> {
                 Unary::Ceil => self.ins().ceil(a),
                 Unary::Trunc => self.ins().trunc(a),
                 Unary::Round => self.ins().nearest(a),
-                _ => a,
+                Unary::Not | Unary::CountOnes | Unary::LeadingZeros | Unary::TrailingZeros => bug!("{op:?} of a float"),
             };
         }
         let result = match op {
@@ -58,7 +67,8 @@ impl Simd<'_> {
                 let unsigned = self.wrap(ty.unsigned(), a);
                 return self.by_element(unsigned, unsigned, |simd, a, _| simd.count_bits(op, ty, a));
             }
-            _ => a,
+            Unary::Abs | Unary::Floor | Unary::Ceil | Unary::Trunc | Unary::Round => a,
+            Unary::Sqrt => bug!("the square root of an integer"),
         };
         self.wrap(ty, result)
     }
@@ -85,7 +95,7 @@ impl Simd<'_> {
         }
         let signed = ty.is_signed();
         let result = match op {
-            Binary::And => return self.ins().band(a, b),
+            Binary::And => return self.both(a, b),
             Binary::Or => return self.ins().bor(a, b),
             Binary::Xor => return self.ins().bxor(a, b),
             Binary::Min => return if signed { self.ins().smin(a, b) } else { self.ins().umin(a, b) },
@@ -128,17 +138,22 @@ impl Simd<'_> {
             return self.shift_right(product, ty.bits(), signed);
         }
         if self.type_of(a) != I32X4 {
-            return self.by_element(
-                a,
-                b,
-                |simd, a, b| if signed { simd.ins().smulhi(a, b) } else { simd.ins().umulhi(a, b) },
-            );
+            let high = |simd: &mut Self, a, b| if signed { simd.ins().smulhi(a, b) } else { simd.ins().umulhi(a, b) };
+            return self.by_element(a, b, high);
         }
         let [low, high] = [false, true].map(|high| {
             let (a, b) = (self.widen_half(a, high, signed), self.widen_half(b, high, signed));
             self.ins().imul(a, b)
         });
-        self.pick_lanes(I32X4, low, high, |at| 2 * at + 1)
+        self.pick_lanes(I32X4, low, high, |lane| 2 * lane + 1)
+    }
+
+    /// The high half of the product of a `u32` below 2^16 and a constant, as when a sum of pixels is divided. No lane widens.
+    pub fn short_high_product(&mut self, short: Piece, factor: i64) -> Piece {
+        let [high, low] = [factor >> 16, factor & 0xffff].map(|half| self.times(short, half));
+        let carried = self.shift_right(low, 16, false);
+        let sum = self.ins().iadd(high, carried);
+        self.shift_right(sum, 16, false)
     }
 
     fn quotient(&mut self, ty: Scalar, a: Piece, b: Piece, known: Option<u64>) -> Piece {
@@ -205,7 +220,10 @@ impl Simd<'_> {
             Binary::Mul => self.ins().fmul(a, b),
             Binary::Div => self.ins().fdiv(a, b),
             Binary::Rem => self.by_element(a, b, Self::remainder),
-            _ => self.extreme(op == Binary::Min, a, b, known.map(|bits| ty.to_f64(bits))),
+            Binary::Min | Binary::Max => self.extreme(op == Binary::Min, a, b, known.map(|bits| ty.to_f64(bits))),
+            Binary::And | Binary::Or | Binary::Xor | Binary::Shl | Binary::Shr | Binary::MulHi => {
+                bug!("{op:?} of floats")
+            }
         }
     }
 
@@ -254,7 +272,8 @@ impl Simd<'_> {
         self.choose(is_tie, merged, found)
     }
 
-    /// Whether `a < b`, unsigned. Written out, the work on a repeated `b` is done once.
+    /// Whether `a < b`, unsigned. x86-64 compares vectors only as signed. Flipping the signs here, and not in
+    /// Cranelift, does it once for a repeated `b`.
     pub fn below(&mut self, a: &[Piece], b: &[Piece]) -> Parts {
         let ty = self.type_of(a[0]);
         if !(ty.is_vector() && self.is_x86) {
@@ -267,8 +286,13 @@ impl Simd<'_> {
 
     pub fn compare(&mut self, op: Compare, ty: Scalar, a: Piece, b: Piece) -> Piece {
         if !ty.is_float() {
-            // Narrow integers are never negative unless signed, and signed comparisons of vectors are cheaper.
-            let signed = ty.is_signed() || (ty.is_int() && ty.size() < 4);
+            // In a wider lane an unsigned integer is never negative, and signed comparisons of vectors are cheaper.
+            let signed = ty.is_signed() || (ty.is_int() && ty.bits() < self.type_of(a).lane_bits());
+            // x86-64 has only the opposite test. Its negation is then in sight, for a blend or a mask to absorb.
+            if self.is_x86 && self.type_of(a).is_vector() && (op == Compare::Ne || signed && op == Compare::Le) {
+                let opposite = self.ins().icmp(integer_condition(op.negated(), signed), a, b);
+                return self.inverted(opposite);
+            }
             return self.ins().icmp(integer_condition(op, signed), a, b);
         }
         let condition = match op {

@@ -4,7 +4,7 @@ use super::Emitter;
 use super::convert::stored_type;
 use super::memory::{Location, carried_type};
 use super::simd::{MEMORY, Parts, Piece, scalar_type, vector_type};
-use crate::codegen::cpu::access::{Access, is_private};
+use crate::codegen::cpu::access::{AccessPattern, is_private};
 use crate::ir::{Address, Value};
 use crate::types::Scalar;
 use crate::types::arithmetic::{Atomic, Binary};
@@ -12,22 +12,25 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{AtomicRmwOp, InstBuilder};
 
 impl Emitter<'_> {
-    pub(super) fn atomic(&mut self, result: Value, op: Atomic, at: &Address, [operand, expected]: [Value; 2]) {
-        let (ty, is_shared) = (self.graph.ty(result), !is_private(self.kernel, at));
-        let values = &[at.index, operand, expected][..if op == Atomic::CompareSwap { 3 } else { 2 }];
+    pub(super) fn atomic(&mut self, result: Value, op: Atomic, address: &Address, [operand, expected]: [Value; 2]) {
+        let (ty, is_shared) = (self.graph.ty(result), !is_private(self.kernel, address));
+        let values = &[address.index, operand, expected][..if op == Atomic::CompareSwap { 3 } else { 2 }];
         let old = match op {
             // An aligned scalar is moved whole, and Cranelift does not merge or drop accesses.
-            Atomic::Load => return self.load(result, at),
-            Atomic::Store => return self.store(at, operand),
-            _ if self.simd.lanes > 1 && self.access(at, ty) == Access::Uniform => {
-                let location = self.locate_first(at, ty);
+            Atomic::Load => return self.load(result, address),
+            Atomic::Store => return self.store(address, operand),
+            _ if self.simd.lanes > 1 && self.access(address, ty) == AccessPattern::Uniform => {
+                let location = self.locate_first(address, ty);
                 self.update_together(op, ty, location, &values[1..], is_shared)
             }
-            _ => self.each_lane(values, Some(carried_type(ty)), true, |emitter, lane, own| {
-                let location = emitter.locate(at, ty, own[0], lane, true);
+            _ => self.each_lane(values, Some(carried_type(ty)), true, |emitter, lane, scalars| {
+                let location = emitter.locate(address, ty, scalars[0], lane, true);
                 let old = match op {
-                    Atomic::Update(Binary::Add) if is_shared && ty.is_int() => emitter.fetch_add(ty, location, own[1]),
-                    _ => emitter.update(ty, location, is_shared, |emitter, old| emitter.apply(op, ty, old, &own[1..])),
+                    Atomic::Update(Binary::Add) if is_shared && ty.is_int() => {
+                        emitter.fetch_add(ty, location, scalars[1])
+                    }
+                    _ => emitter
+                        .update(ty, location, is_shared, |emitter, old| emitter.apply(op, ty, old, &scalars[1..])),
                 };
                 Some(emitter.simd.cast(ty, carried_type(ty), &[old])[0])
             }),
@@ -100,9 +103,9 @@ impl Emitter<'_> {
         let mut olds = Parts::new();
         let mut in_turn = |emitter: &mut Self, first: Piece| {
             emitter.simd.def_var(running, first);
-            olds = emitter.each_lane(operands, Some(carried_type(ty)), true, |emitter, _, own| {
+            olds = emitter.each_lane(operands, Some(carried_type(ty)), true, |emitter, _, scalars| {
                 let old = emitter.simd.use_var(running);
-                let new = emitter.apply(op, ty, old, own);
+                let new = emitter.apply(op, ty, old, scalars);
                 emitter.simd.def_var(running, new);
                 Some(emitter.simd.cast(ty, carried_type(ty), &[old])[0])
             });

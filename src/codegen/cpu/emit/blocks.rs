@@ -7,8 +7,8 @@ use super::simd::{MEMORY, Piece, scalar_type};
 use super::values::Held;
 use crate::codegen::cpu::regions::{Control, Region, Regions, Step};
 use crate::codegen::cpu::shape::Shape;
-use crate::diagnostic::with_stack;
-use crate::ir::{Label, Op, SharedLayout, Stmt, Value, Var};
+use crate::diagnostic::{OrBug, bug, with_stack};
+use crate::ir::{Label, Op, SharedLayout, Stmt, Tile, Value};
 use crate::types::Scalar;
 use crate::types::arithmetic::Compare;
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -18,7 +18,7 @@ use cranelift_codegen::ir::{Block, InstBuilder};
 /// Regions up to this size get a copy for the groups in which no thread is parked.
 const MAX_COPIED_STATEMENTS: usize = 4000;
 
-pub struct Plan<'p, 'k> {
+pub struct BlockPlan<'p, 'k> {
     pub regions: &'p Regions<'k>,
     pub threads: usize,
     /// A thread's local memory, or 0 if the groups take turns in the same.
@@ -29,9 +29,9 @@ pub struct Plan<'p, 'k> {
 type Landings = Vec<(Label, Block)>;
 
 impl<'a> Emitter<'a> {
-    fn count_to(&mut self, end: Piece, step: usize, round: impl FnOnce(&mut Self, Piece)) {
+    fn count_to(&mut self, end: Piece, step: usize, iteration: impl FnOnce(&mut Self, Piece)) {
         let [start, step] = [0, step as u64].map(|number| self.simd.constant(I64, number));
-        self.count([start, end, step], Polling::Never, round);
+        self.count([start, end, step], Polling::Never, iteration);
     }
 
     /// Rewrites the state of every thread, given its number and its old state.
@@ -45,29 +45,29 @@ impl<'a> Emitter<'a> {
         });
     }
 
-    /// Marks all threads as running, as each block leaves them. Those that only fill the last group are parked for good.
-    pub(super) fn start_threads(&mut self, plan: &Plan) {
+    /// Marks all threads as running, which they are again after each block. Padding lanes stay parked.
+    pub(super) fn start_threads(&mut self, plan: &BlockPlan) {
         let filled = plan.threads.next_multiple_of(self.simd.lanes);
         if filled > plan.threads || !plan.regions.parking.is_empty() {
             self.each_state(filled, |emitter, first, _| {
                 let first = emitter.simd.ins().ireduce(I32, first);
                 let (first, steps) =
-                    (emitter.simd.ins().splat(I32X4, first), emitter.simd.vector_constant(I32X4, |at| at as u64));
+                    (emitter.simd.ins().splat(I32X4, first), emitter.simd.vector_constant(I32X4, |lane| lane as u64));
                 let numbers = emitter.simd.ins().iadd(first, steps);
                 emitter.simd.compare_with(IntCC::SignedGreaterThanOrEqual, numbers, plan.threads as u64)
             });
         }
     }
 
-    pub(super) fn whole_block(&mut self, plan: &Plan<'_, 'a>) {
+    pub(super) fn whole_block(&mut self, plan: &BlockPlan<'_, 'a>) {
         let shared = self.kernel.shared_layout();
         if shared.fixed_bytes > 0 || !shared.sized.is_empty() {
-            // The margin takes what is written past the end.
+            // The last stores may run into the margin after shared memory.
             const STRIDE: usize = 8 * SharedLayout::ALIGN;
             let (bytes, zero) =
                 (self.word(I64, self.layout.shared_word(shared.sized.len())), self.simd.constant(I32X4, 0));
-            self.count_to(bytes, STRIDE, |emitter, at| {
-                let pointer = emitter.simd.ins().iadd(emitter.scratch, at);
+            self.count_to(bytes, STRIDE, |emitter, byte| {
+                let pointer = emitter.simd.ins().iadd(emitter.scratch, byte);
                 let (pointer, offset) = emitter.simd.displaced(pointer, emitter.layout.fixed_bytes as i64);
                 emitter.simd.store_parts(&[zero; STRIDE / 16], pointer, offset);
             });
@@ -75,7 +75,7 @@ impl<'a> Emitter<'a> {
         self.steps(plan, &plan.regions.steps, &mut Landings::new());
     }
 
-    fn steps(&mut self, plan: &Plan<'_, 'a>, steps: &[Step<'a>], landings: &mut Landings) {
+    fn steps(&mut self, plan: &BlockPlan<'_, 'a>, steps: &[Step<'a>], landings: &mut Landings) {
         for step in steps {
             match step {
                 Step::Once(statement) => self.statement(statement),
@@ -86,17 +86,22 @@ impl<'a> Emitter<'a> {
                     }
                 }
                 Step::Control(control) => with_stack(|| self.control(plan, control, landings)),
+                Step::Tiles(op, guarded) => {
+                    let values = op.tiles().flat_map(Tile::values);
+                    let values = values.map(|value| self.agreed(plan, value, *guarded, landings)).collect();
+                    self.tiles(plan, op, values);
+                }
                 Step::Break(label) => {
-                    if let Some((_, landing)) = landings.iter().find(|(own, _)| own == label) {
-                        self.simd.jump_away(*landing);
-                    }
+                    let (_, landing) =
+                        landings.iter().rfind(|(other, _)| other == label).or_bug("a break has no block");
+                    self.simd.jump_away(*landing);
                 }
             }
         }
     }
 
     /// The first thread that is not parked. If there is none, it goes to the nearest place where some may be.
-    fn running_thread(&mut self, plan: &Plan, landings: &Landings) -> Piece {
+    fn running_thread(&mut self, plan: &BlockPlan, landings: &Landings) -> Piece {
         let (found, end) = (self.simd.block(), self.simd.constant(I64, plan.threads as u64));
         let first = self.simd.declare_var(I64);
         self.count_to(end, 1, |emitter, thread| {
@@ -111,8 +116,8 @@ impl<'a> Emitter<'a> {
         self.simd.use_var(first)
     }
 
-    /// A value that decides control around a barrier, and so is the same in all running threads.
-    fn agreed(&mut self, plan: &Plan, value: Value, guarded: bool, landings: &Landings) -> Piece {
+    /// A value that decides control around a barrier or places a tile, and so is the same in all running threads.
+    fn agreed(&mut self, plan: &BlockPlan, value: Value, guarded: bool, landings: &Landings) -> Piece {
         let Some(array) = self.storage.values.get(&value).copied() else { return self.scalar(value) };
         let mut thread = if guarded { self.running_thread(plan, landings) } else { self.simd.constant(I64, 0) };
         if !self.is_varying(value) {
@@ -123,7 +128,7 @@ impl<'a> Emitter<'a> {
         self.simd.ins().load(scalar_type(ty), MEMORY, pointer, offset)
     }
 
-    fn control(&mut self, plan: &Plan<'_, 'a>, control: &Control<'a>, landings: &mut Landings) {
+    fn control(&mut self, plan: &BlockPlan<'_, 'a>, control: &Control<'a>, landings: &mut Landings) {
         let (lists, [guarded, guarded_after]) = (&control.lists, control.guarded);
         match control.statement {
             Stmt::If { test, .. } => {
@@ -153,24 +158,24 @@ impl<'a> Emitter<'a> {
                 }
             }
             Stmt::For(counted) => {
-                let bounds =
-                    [counted.start, counted.end, counted.step].map(|bound| self.agreed(plan, bound, guarded, landings));
+                let bounds = counted.bounds().map(|bound| self.agreed(plan, bound, guarded, landings));
                 self.count(bounds, Polling::Always, |emitter, index| {
                     emitter.hold(counted.index, index);
                     emitter.steps(plan, &lists[0], landings);
                 });
             }
-            _ => {
+            Stmt::Loop(_) => {
                 let head = self.open_loop();
                 self.steps(plan, &lists[0], landings);
                 self.poll();
                 self.repeat(head, None);
             }
+            _ => bug!("a statement with no lists controls a region"),
         }
     }
 
     /// Where the threads that do anything in a region end, for a region like `if thread < half { … }`.
-    fn busy_threads(&mut self, plan: &Plan, effects: &[&Stmt], thread: Value) -> Piece {
+    fn busy_threads(&mut self, plan: &BlockPlan, effects: &[&Stmt], thread: Value) -> Piece {
         let all = self.simd.constant(I64, plan.threads as u64);
         let [Stmt::If { test, otherwise, .. }] = effects else { return all };
         let is_thread = |value: Value| {
@@ -193,21 +198,21 @@ impl<'a> Emitter<'a> {
         self.simd.plus(last, is_included.into())
     }
 
-    fn region(&mut self, plan: &Plan<'_, 'a>, region: &Region<'a>) {
-        let Some((thread, _)) = self.kernel.space.threads else { return };
-        let is_idle = |own: &Stmt| matches!(own, Stmt::Let(value) | Stmt::Get(value, _) if !self.storage.values.contains_key(value));
-        let effects: Vec<&Stmt> = region.statements.iter().copied().filter(|own| !is_idle(own)).collect();
+    fn region(&mut self, plan: &BlockPlan<'_, 'a>, region: &Region<'a>) {
+        let (thread, _) = self.kernel.space.threads.or_bug("a flat kernel has a region");
+        let is_idle = |inner: &Stmt| matches!(inner, Stmt::Let(value) | Stmt::Get(value, _) if !self.storage.values.contains_key(value));
+        let effects: Vec<&Stmt> = region.statements.iter().copied().filter(|inner| !is_idle(inner)).collect();
         if effects.is_empty() {
             return;
         }
         self.region_count += 1;
-        let imports = region.imports(self.kernel, plan.regions, self.divergence, self.deferred);
+        let imports = region.imports(self.kernel, plan.regions, self.divergence, self.remat);
         let mut forgotten = imports.clone();
         region.each_statement(|statement| {
             forgotten.extend(statement.result());
-            // What a loop assigns would otherwise go through memory in every round.
+            // What a loop assigns would otherwise go through memory in every iteration.
             if statement.is_loop() {
-                let assigned = self.flow.of(statement).assigned.ones().map(|at| Var(at as u32));
+                let assigned = self.flow.of(statement).assigned.members().into_iter();
                 self.cached.extend(assigned.filter(|variable| self.storage.variables.contains_key(variable)));
             }
         });
@@ -220,7 +225,7 @@ impl<'a> Emitter<'a> {
             let distance = emitter.simd.times(first, plan.local_bytes as i64);
             emitter.locals = emitter.simd.ins().iadd(emitter.scratch, distance);
             for value in imports {
-                if emitter.deferred.is_formula(value) {
+                if emitter.remat.is_formula(value) {
                     emitter.compute(value);
                 } else if let (Some(array), shape @ Shape::Linear { .. }) =
                     (emitter.storage.values.get(&value), emitter.shape(value))
@@ -232,7 +237,7 @@ impl<'a> Emitter<'a> {
             emitter.group(region, region.guarded || !plan.threads.is_multiple_of(emitter.simd.lanes));
         });
         self.cached.clear();
-        forgotten.into_iter().chain([thread]).for_each(|value| self.held[value.at()] = Held::Nothing);
+        forgotten.into_iter().chain([thread]).for_each(|value| self.held[value.index()] = Held::Nothing);
     }
 
     fn group(&mut self, region: &Region<'a>, guarded: bool) {
@@ -240,11 +245,8 @@ impl<'a> Emitter<'a> {
         let mut running = None;
         if guarded {
             let as_vectors = self.simd.lanes > 1;
-            let states = self.load_kept(
-                self.storage.parked,
-                Scalar::I32,
-                if as_vectors { Shape::Varying } else { Shape::UNIFORM },
-            );
+            let shape = if as_vectors { Shape::Varying } else { Shape::UNIFORM };
+            let states = self.load_kept(self.storage.parked, Scalar::I32, shape);
             let runs = self.simd.map(&states, |simd, state| simd.compare_with(IntCC::Equal, state, 0));
             let any = if as_vectors { self.simd.any(&runs) } else { runs[0] };
             self.simd.require(any, true, skipped);
@@ -259,7 +261,7 @@ impl<'a> Emitter<'a> {
         self.joins.push(Join { destination, block: end, is_awaited: true, arrived: None });
         if let Some(running) = running {
             let is_copied =
-                region.statements.iter().map(|own| self.flow.size(own)).sum::<usize>() <= MAX_COPIED_STATEMENTS;
+                region.statements.iter().map(|inner| self.flow.size(inner)).sum::<usize>() <= MAX_COPIED_STATEMENTS;
             if is_copied {
                 let (some, all) = (self.simd.block(), self.simd.all(&running));
                 self.simd.require(all, true, some);

@@ -1,11 +1,14 @@
 //! `If` and `Block`.
 
-use super::Emitter;
 use super::masks::{Destination, Join, Mask};
 use super::simd::Parts;
+use super::values::Held;
+use super::{Emitter, Variables};
 use crate::codegen::cpu::flow::falls_through;
-use crate::ir::{Label, Stmt, Value};
+use crate::ir::{Label, Op, Stmt, Value};
 use crate::types::Scalar;
+use crate::types::arithmetic::Binary;
+use cranelift_codegen::ir::types::I8;
 use cranelift_codegen::ir::{Block, InstBuilder};
 
 /// Limits on writing code a second time for a full mask: the statements in it, and the copies around it.
@@ -18,11 +21,11 @@ impl<'a> Emitter<'a> {
     /// Whether statements gain enough from a full mask to be written again for one.
     pub(super) fn is_worth_copying(&self, statements: impl Iterator<Item = &'a Stmt> + Clone) -> bool {
         let touches_memory =
-            |own: &Stmt| own.address().is_some() || (own.lists().next().is_some() && self.flow.of(own).touches_memory);
+            |inner: &Stmt| inner.address().is_some() || (inner.is_compound() && self.flow.of(inner).touches_memory);
         self.mask.is_full()
             && self.copies < MAX_COPY_DEPTH
             && statements.clone().any(touches_memory)
-            && statements.map(|own| self.flow.size(own)).sum::<usize>() <= MAX_COPIED_STATEMENTS
+            && statements.map(|inner| self.flow.size(inner)).sum::<usize>() <= MAX_COPIED_STATEMENTS
     }
 
     pub(super) fn copy(&mut self, write: impl FnOnce(&mut Self)) {
@@ -34,14 +37,14 @@ impl<'a> Emitter<'a> {
     /// Goes on if `test` is `wanted` in every active lane, and else to `otherwise`.
     fn require_everywhere(&mut self, test: Value, wanted: bool, otherwise: Block) {
         let (by_lanes, holds) = (self.simd.block(), self.simd.block());
-        if self.deferred.is_condition(test) {
+        if self.remat.is_condition(test) || self.remat.is_for_borders(test) {
             self.simd.set_cold_block(by_lanes);
         }
         self.require_settled(test, wanted, by_lanes);
         self.simd.ins().jump(holds, &[]);
         self.simd.enter(by_lanes);
         let (test, wanted) = self.without_negation(test, wanted);
-        let test = if self.mask.is_full() { self.vectors(test) } else { self.condition(test) };
+        let test = if self.mask.is_full() { self.lanes_like(test, self.mask_type) } else { self.condition(test) };
         if wanted && self.mask.is_full() {
             let all = self.simd.all(&test);
             self.simd.require(all, true, otherwise);
@@ -86,8 +89,10 @@ impl<'a> Emitter<'a> {
         let is_masked = self.divergence.is_masked(statement);
         let copied = arms.map(|arm| is_masked && self.is_worth_copying(arm.iter()) && !self.is_serial(arm));
         self.clear(self.divergence.fresh(statement));
+        let settled =
+            if is_masked && arms[1].is_empty() { self.require_uniform_parts(test, &carrier, end) } else { vec![] };
         for (arm, wanted, is_copied) in [(arms[0], true, copied[0]), (arms[1], false, copied[1])] {
-            if is_masked && !is_copied && !(arm.is_empty() && self.deferred.is_condition(test)) {
+            if is_masked && !is_copied && !(arm.is_empty() && self.remat.is_condition(test)) {
                 continue;
             }
             let next = self.simd.block();
@@ -109,8 +114,34 @@ impl<'a> Emitter<'a> {
             self.masked_arms(test, arms, copied);
             self.carry_mask(&carrier);
         }
+        settled.into_iter().for_each(|(part, held)| self.held[part.index()] = held);
         self.simd.fall_into(end);
         self.resume_mask(&before, &carrier);
+    }
+
+    /// Goes to `skipped` unless the uniform terms of a lazy conjunction hold, which are then constants. It gives how they
+    /// were held before.
+    fn require_uniform_parts(
+        &mut self,
+        test: Value,
+        carrier: &Option<Variables>,
+        skipped: Block,
+    ) -> Vec<(Value, Held)> {
+        let (mut pending, mut settled) = (vec![test], Vec::new());
+        self.carry_mask(carrier);
+        while let Some(part) = pending.pop() {
+            match self.graph.op(part) {
+                _ if self.shape(part).is_uniform() => {
+                    self.require_settled(part, true, skipped);
+                    let held = Held::Scalar(self.simd.constant(I8, 1), self.loop_depth);
+                    settled.push((part, std::mem::replace(&mut self.held[part.index()], held)));
+                }
+                Op::Binary(Binary::And, a, b) if self.remat.is_condition(part) => pending.extend([a, b]),
+                _ => {}
+            }
+        }
+        settled.reverse();
+        settled
     }
 
     fn check(&mut self, test: Value, failure: &'a [Stmt]) {
@@ -141,9 +172,9 @@ impl<'a> Emitter<'a> {
         let escapes = arms.map(escapes);
         let masks = [true, false].map(|wanted| self.active_where(&test, wanted));
         let mut survivors: Option<Parts> = None;
-        for (at, (arm, lanes)) in arms.into_iter().zip(masks).enumerate() {
-            self.mask = if copied[at] { Mask::Partial(lanes.clone()) } else { before.narrowed(lanes.clone()) };
-            let thinned = self.masked_arm(arm, escapes[at] && falls_through(arm));
+        for (side, (arm, lanes)) in arms.into_iter().zip(masks).enumerate() {
+            self.mask = if copied[side] { Mask::Partial(lanes.clone()) } else { before.narrowed(lanes.clone()) };
+            let thinned = self.masked_arm(arm, escapes[side] && falls_through(arm));
             if falls_through(arm) {
                 let lanes = thinned.unwrap_or(lanes);
                 survivors = Some(survivors.map_or_else(|| lanes.clone(), |earlier| self.either(&earlier, &lanes)));
@@ -164,7 +195,7 @@ impl<'a> Emitter<'a> {
             _ => (arm, None),
         };
         if body.len() <= LIGHT_STATEMENTS
-            && body.iter().all(|own| matches!(own, Stmt::Let(_) | Stmt::Get(..) | Stmt::Set(..)))
+            && body.iter().all(|inner| matches!(inner, Stmt::Let(_) | Stmt::Get(..) | Stmt::Set(..)))
         {
             self.list(body);
             if let Some(label) = exit {

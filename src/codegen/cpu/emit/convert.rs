@@ -24,34 +24,34 @@ impl Simd<'_> {
         let is_vector = self.type_of(pieces[0]).is_vector();
         match (from, to) {
             _ if from == to => pieces.into(),
+            (Scalar::Bool, _) if !is_vector => {
+                let number = self.ins().uextend(I32, pieces[0]);
+                self.cast(Scalar::I32, to, &[number])
+            }
             (Scalar::Bool, _) => {
-                let masks = if is_vector { self.mask_for(I32X4, pieces) } else { pieces.into() };
-                let numbers =
-                    self.map(
-                        &masks,
-                        |simd, own| if is_vector { simd.and_bits(own, 1) } else { simd.ins().uextend(I32, own) },
-                    );
+                let masks = self.mask_for(I32X4, pieces);
+                let numbers = self.map(&masks, |simd, mask| simd.and_bits(mask, 1));
                 self.cast(Scalar::I32, to, &numbers)
             }
             (_, Scalar::Bool) => {
                 let bytes = self.cast(from, Scalar::U8, pieces);
-                self.map(&bytes, |simd, own| simd.compare_with(IntCC::NotEqual, own, 0))
+                self.map(&bytes, |simd, piece| simd.compare_with(IntCC::NotEqual, piece, 0))
             }
-            (Scalar::F16 | Scalar::BF16, _) => self.map(pieces, |simd, own| simd.widen_half_float(from, own)),
+            (Scalar::F16 | Scalar::BF16, _) => self.map(pieces, |simd, piece| simd.widen_half_float(from, piece)),
             (_, Scalar::F16) => self.map(pieces, Self::round_to_f16),
             (_, Scalar::BF16) => self.map(pieces, Self::round_to_bf16),
-            (Scalar::F32, Scalar::U8 | Scalar::U16) if is_vector && self.is_x86 => self.map(pieces, |simd, own| {
+            (Scalar::F32, Scalar::U8 | Scalar::U16) if is_vector && self.is_x86 => self.map(pieces, |simd, piece| {
                 let [low, high] =
-                    [0.0, to.int_range().1 as f32].map(|limit| simd.constant_like(own, limit.to_bits().into()));
-                let raised = simd.first_if_beyond(false, own, low);
+                    [0.0, to.int_range().1 as f32].map(|limit| simd.constant_like(piece, limit.to_bits().into()));
+                let raised = simd.first_if_beyond(false, piece, low);
                 let within = simd.first_if_beyond(true, raised, high);
                 simd.ins().x86_cvtt2dq(I32X4, within)
             }),
             _ if from.is_float() && to.is_int() && to.size() < 4 => {
                 let (whole, (low, high)) = (self.cast(from, Scalar::I32, pieces), to.int_range());
-                self.map(&whole, |simd, own| {
-                    let [low, high] = [low, high].map(|limit| simd.constant_like(own, limit as u64));
-                    let raised = simd.binary(Binary::Max, Scalar::I32, own, low, None);
+                self.map(&whole, |simd, piece| {
+                    let [low, high] = [low, high].map(|limit| simd.constant_like(piece, limit as u64));
+                    let raised = simd.binary(Binary::Max, Scalar::I32, piece, low, None);
                     simd.binary(Binary::Min, Scalar::I32, raised, high, None)
                 })
             }
@@ -61,7 +61,7 @@ impl Simd<'_> {
                 if floor <= low && high <= ceiling {
                     resized
                 } else {
-                    self.map(&resized, |simd, own| simd.wrap(to, own))
+                    self.map(&resized, |simd, piece| simd.wrap(to, piece))
                 }
             }
             _ if is_vector => self.convert_vectors(from, to, pieces),
@@ -105,29 +105,31 @@ impl Simd<'_> {
 
     fn convert_vectors(&mut self, from: Scalar, to: Scalar, parts: &[Piece]) -> Parts {
         match (from, to) {
-            (Scalar::F32, Scalar::I32) => self.map(parts, |simd, own| simd.ins().fcvt_to_sint_sat(I32X4, own)),
-            (Scalar::F32, Scalar::U32) => self.map(parts, |simd, own| simd.ins().fcvt_to_uint_sat(I32X4, own)),
-            (Scalar::U32, Scalar::F32) => self.map(parts, |simd, own| simd.ins().fcvt_from_uint(F32X4, own)),
-            (Scalar::U64, Scalar::F64) => self.map(parts, |simd, own| simd.ins().fcvt_from_uint(F64X2, own)),
-            (_, Scalar::F32) if from.size() < 8 => self.map(parts, |simd, own| simd.ins().fcvt_from_sint(F32X4, own)),
+            (Scalar::F32, Scalar::I32) => self.map(parts, |simd, piece| simd.ins().fcvt_to_sint_sat(I32X4, piece)),
+            (Scalar::F32, Scalar::U32) => self.map(parts, |simd, piece| simd.ins().fcvt_to_uint_sat(I32X4, piece)),
+            (Scalar::U32, Scalar::F32) => self.map(parts, |simd, piece| simd.ins().fcvt_from_uint(F32X4, piece)),
+            (Scalar::U64, Scalar::F64) => self.map(parts, |simd, piece| simd.ins().fcvt_from_uint(F64X2, piece)),
+            (_, Scalar::F32) if from.size() < 8 => {
+                self.map(parts, |simd, piece| simd.ins().fcvt_from_sint(F32X4, piece))
+            }
             (_, Scalar::F64) if from.size() < 8 => {
                 let mut doubles = Parts::new();
                 for part in parts {
-                    let high = self.pick_lanes(vector_type(from), *part, *part, |at| 2 + at % 2);
+                    let high = self.pick_lanes(vector_type(from), *part, *part, |lane| 2 + lane % 2);
                     doubles.extend([*part, high].map(|half| self.low_pair_as_doubles(from, half)));
                 }
                 doubles
             }
             (Scalar::F64, Scalar::F32 | Scalar::I32) => {
-                let halves = self.map(parts, |simd, own| {
+                let halves = self.map(parts, |simd, piece| {
                     if to == Scalar::F32 {
-                        return simd.ins().fvdemote(own);
+                        return simd.ins().fvdemote(piece);
                     }
-                    let (whole, zero) = (simd.ins().fcvt_to_sint_sat(I64X2, own), simd.constant(I64X2, 0));
+                    let (whole, zero) = (simd.ins().fcvt_to_sint_sat(I64X2, piece), simd.constant(I64X2, 0));
                     simd.ins().snarrow(whole, zero)
                 });
                 let join =
-                    |pair: &[Piece]| self.pick_lanes(vector_type(to), pair[0], pair[1], |at| at / 2 * 4 + at % 2);
+                    |pair: &[Piece]| self.pick_lanes(vector_type(to), pair[0], pair[1], |lane| lane / 2 * 4 + lane % 2);
                 halves.chunks(2).map(join).collect()
             }
             _ => {
@@ -154,71 +156,6 @@ impl Simd<'_> {
         }
     }
 
-    fn as_single(&mut self, bits: Piece) -> Piece {
-        self.reinterpret(if self.type_of(bits).is_vector() { F32X4 } else { F32 }, bits)
-    }
-
-    /// The bits of the sum of two `f32`s that are given by their bits.
-    fn float_sum(&mut self, bits: Piece, addend: f32) -> Piece {
-        let single = self.as_single(bits);
-        let addend = self.constant_like(single, addend.to_bits().into());
-        let sum = self.ins().fadd(single, addend);
-        self.as_integer(sum)
-    }
-
-    fn choose_below(&mut self, number: Piece, limit: u64, below: Piece, otherwise: Piece) -> Piece {
-        let is_below = self.compare_with(IntCC::SignedLessThan, number, limit);
-        self.choose(is_below, below, otherwise)
-    }
-
-    fn widen_half_float(&mut self, from: Scalar, half: Piece) -> Piece {
-        let high = self.shift_left(half, 16);
-        if from == Scalar::BF16 {
-            return self.as_single(high);
-        }
-        let magnitude = self.and_bits(half, 0x7fff);
-        let aligned = self.shift_left(magnitude, 13);
-        let [normal, special, with_one] = [112, 224, 113].map(|exponent| self.plus(aligned, exponent << 23));
-        let subnormal = self.float_sum(with_one, -1.0 / 16384.0);
-        let finite = self.choose_below(magnitude, 0x0400, subnormal, normal);
-        let unsigned = self.choose_below(magnitude, 0x7c00, finite, special);
-        let sign = self.and_bits(high, 0x8000_0000);
-        let bits = self.ins().bor(unsigned, sign);
-        self.as_single(bits)
-    }
-
-    /// `bits / 2^count`, rounded to the nearest and then to even.
-    fn round_off(&mut self, bits: Piece, count: u32) -> Piece {
-        let kept = self.shift_right(bits, count, false);
-        let (odd, biased) = (self.and_bits(kept, 1), self.plus(bits, (1 << (count - 1)) - 1));
-        let sum = self.ins().iadd(biased, odd);
-        self.shift_right(sum, count, false)
-    }
-
-    fn round_to_f16(&mut self, single: Piece) -> Piece {
-        let bits = self.as_integer(single);
-        let magnitude = self.and_bits(bits, 0x7fff_ffff);
-        let rebased = self.plus(magnitude, -(112 << 23));
-        let normal = self.round_off(rebased, 13);
-        // Beside one half, an `f32`'s last place is the least subnormal `f16`.
-        let with_half = self.float_sum(magnitude, 0.5);
-        let subnormal = self.plus(with_half, -i64::from(0.5f32.to_bits()));
-        let [infinity, nan] = [0x7c00, 0x7e00].map(|special| self.constant_like(bits, special));
-        let finite = self.choose_below(magnitude, 113 << 23, subnormal, normal);
-        let special = self.choose_below(magnitude, 0x7f80_0001, infinity, nan);
-        let unsigned = self.choose_below(magnitude, 143 << 23, finite, special);
-        let high = self.shift_right(bits, 16, false);
-        let sign = self.and_bits(high, 0x8000);
-        self.ins().bor(unsigned, sign)
-    }
-
-    fn round_to_bf16(&mut self, single: Piece) -> Piece {
-        let bits = self.as_integer(single);
-        let (magnitude, rounded) = (self.and_bits(bits, 0x7fff_ffff), self.round_off(bits, 16));
-        let nan = self.constant_like(bits, 0x7fc0);
-        self.choose_below(magnitude, 0x7f80_0001, rounded, nan)
-    }
-
     /// The value of an integer of [`stored_type`].
     pub fn decode(&mut self, ty: Scalar, stored: Piece) -> Piece {
         match ty {
@@ -239,7 +176,7 @@ impl Simd<'_> {
 
     pub fn load_scalar(&mut self, ty: Scalar, (pointer, offset): (Piece, i32)) -> Piece {
         if ty.is_int() && ty.size() < 4 {
-            // It costs the same, and is what an index needs.
+            // Extending to 64 bits costs no more than to 32, and saves an instruction if the value is an index.
             let loaded = self.ins().load(stored_type(ty), MEMORY, pointer, offset);
             let wide = if ty.is_signed() { self.ins().sextend(I64, loaded) } else { self.ins().uextend(I64, loaded) };
             return self.narrowed(wide);
@@ -269,26 +206,29 @@ impl Simd<'_> {
         let size = ty.size();
         if self.is_x86 && low == high && size < 4 && !ty.is_signed() {
             const ZERO: usize = 0x80;
-            let order =
-                self.vector_constant(I8X16, |at| if at % 4 < size { places[at / 4] + at % 4 } else { ZERO } as u64);
+            let order = self
+                .vector_constant(I8X16, |byte| if byte % 4 < size { places[byte / 4] + byte % 4 } else { ZERO } as u64);
             let spread = self.ins().x86_pshufb(low, order);
             return self.reinterpret(I32X4, spread);
         }
-        let packed = self.pick(I8X16, low, high, |at| places[at / size % places.len()] + at % size);
+        let packed = self.pick(I8X16, low, high, |byte| places[byte / size % places.len()] + byte % size);
         self.unpack(ty, packed)
     }
 
-    /// Loads a group from consecutive scalars, which are no `bool`s.
-    pub fn load_run(&mut self, ty: Scalar, (pointer, offset): (Piece, i32)) -> Parts {
-        if ty.size() >= 4 {
-            return self.load_parts(vector_type(ty), pointer, offset);
+    /// Loads a group from consecutive scalars, which are no `bool`s, into vectors of a type that holds them.
+    pub fn load_run(&mut self, ty: Scalar, vector: Type, (pointer, offset): (Piece, i32)) -> Parts {
+        let (size, each) = (ty.size(), vector.lane_count() as usize);
+        if size * each == 16 {
+            return self.load_parts(vector, pointer, offset);
         }
-        let parts = self.lanes / 4;
+        let parts = self.lanes / each;
         let load = |part: usize| {
-            let offset = offset + (4 * part * ty.size()) as i32;
-            match ty {
-                Scalar::I16 => self.ins().sload16x4(MEMORY, pointer, offset),
-                _ if ty.size() == 2 => self.ins().uload16x4(MEMORY, pointer, offset),
+            let offset = offset + (part * each * size) as i32;
+            match (ty, each) {
+                (Scalar::I8, 8) => self.ins().sload8x8(MEMORY, pointer, offset),
+                (_, 8) => self.ins().uload8x8(MEMORY, pointer, offset),
+                (Scalar::I16, _) => self.ins().sload16x4(MEMORY, pointer, offset),
+                _ if size == 2 => self.ins().uload16x4(MEMORY, pointer, offset),
                 _ => {
                     let word = self.ins().load(I32, MEMORY, pointer, offset);
                     let packed = self.ins().scalar_to_vector(I32X4, word);
@@ -299,16 +239,17 @@ impl Simd<'_> {
         (0..parts).map(load).collect()
     }
 
+    /// The lanes of `parts` have the scalars' size, or else 32 bits.
     pub fn store_run(&mut self, ty: Scalar, parts: &[Piece], (pointer, offset): (Piece, i32)) {
         let size = ty.size();
-        if size >= 4 {
+        if size == self.lane_bytes(parts) {
             return self.store_parts(parts, pointer, offset);
         }
-        for (at, part) in parts.iter().enumerate() {
-            let packed =
-                self.pick(if size == 1 { I32X4 } else { I64X2 }, *part, *part, |at| at / size % 4 * 4 + at % size);
+        for (number, part) in parts.iter().enumerate() {
+            let packed = self
+                .pick(if size == 1 { I32X4 } else { I64X2 }, *part, *part, |byte| byte / size % 4 * 4 + byte % size);
             let word = self.element(&[packed], 0);
-            self.ins().store(MEMORY, word, pointer, offset + (4 * at * size) as i32);
+            self.ins().store(MEMORY, word, pointer, offset + (4 * number * size) as i32);
         }
     }
 }

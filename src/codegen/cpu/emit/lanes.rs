@@ -2,8 +2,9 @@
 
 use super::Emitter;
 use super::simd::{MEMORY, Parts, Piece, scalar_type, vector_type};
-use crate::codegen::cpu::abi::{Frame, Outcome};
+use crate::codegen::cpu::abi::{LaunchContext, Outcome};
 use crate::codegen::cpu::storage::lane_bytes;
+use crate::diagnostic::bug;
 use crate::ir::{Report, Value, WARP};
 use crate::types::Scalar;
 use cranelift_codegen::ir::types::{I8, I32, I64};
@@ -19,7 +20,7 @@ pub enum Lane {
     Computed(Piece),
 }
 
-/// A value in a form from which one lane is easily had.
+/// A value in a form from which one lane can be extracted.
 #[derive(Clone)]
 enum Source {
     Linear(Piece, i64),
@@ -28,8 +29,8 @@ enum Source {
 }
 
 impl Emitter<'_> {
-    /// Room on the stack for a group's lanes. Each number is another slot.
-    fn slot(&mut self, number: usize) -> StackSlot {
+    /// The stack slot of this number, which holds a group's lanes.
+    pub(super) fn slot(&mut self, number: usize) -> StackSlot {
         while self.slots.len() <= number {
             let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, 8 * WARP as u32, 4);
             self.slots.push(self.simd.create_sized_stack_slot(slot));
@@ -37,7 +38,7 @@ impl Emitter<'_> {
         self.slots[number]
     }
 
-    /// With a `slot`, the lane need not be known.
+    /// With a `slot` the value is spilled there, so that a lane can be chosen at run time.
     fn source(&mut self, value: Value, slot: Option<usize>) -> Source {
         if let Some(stride) = self.shape(value).stride() {
             return Source::Linear(self.scalar(value), stride);
@@ -87,7 +88,8 @@ impl Emitter<'_> {
         match source {
             Source::Linear(base, stride) => self.step_by_lane(*base, lane, *stride),
             Source::Vectors(parts) => {
-                let element = self.simd.element(parts, if let Lane::Known(lane) = lane { lane } else { 0 });
+                let Lane::Known(lane) = lane else { bug!("a computed lane is read from a register") };
+                let element = self.simd.element(parts, lane);
                 if ty == Scalar::Bool { self.simd.ins().ireduce(I8, element) } else { element }
             }
             Source::Slot(slot) => {
@@ -130,9 +132,9 @@ impl Emitter<'_> {
         mut visit: impl FnMut(&mut Self, Lane, &[Piece]) -> Option<Piece>,
     ) -> Parts {
         let unrolls = self.simd.lanes == 1 || (may_unroll && self.mask.is_full());
-        let source = |(at, value): (usize, &Value)| {
+        let source = |(number, value): (usize, &Value)| {
             let spills = !unrolls || self.graph.ty(*value).is_int();
-            self.source(*value, spills.then_some(at))
+            self.source(*value, spills.then_some(number))
         };
         let sources: Vec<Source> = (1..).zip(values).map(source).collect();
         let mut visit = |emitter: &mut Self, lane: Lane| {
@@ -178,8 +180,8 @@ impl Emitter<'_> {
             let (ty, bits) = (self.graph.ty(*value), self.simd.as_integer(*scalar));
             words.extend(self.simd.cast(if ty.is_float() { ty.unsigned() } else { ty }, Scalar::I64, &[bits]));
         }
-        for (at, word) in words.into_iter().enumerate() {
-            self.simd.ins().store(MEMORY, word, self.scratch, (self.layout.report + 8 * at) as i32);
+        for (number, word) in words.into_iter().enumerate() {
+            self.simd.ins().store(MEMORY, word, self.scratch, (self.layout.report + 8 * number) as i32);
         }
     }
 
@@ -196,9 +198,9 @@ impl Emitter<'_> {
         self.each_lane(&report.args, None, false, |emitter, _, scalars| {
             emitter.write_report(report, scalars);
             let simd = &mut emitter.simd;
-            let printer = simd.ins().load(I64, MEMORY, emitter.frame, offset_of!(Frame, print) as i32);
+            let printer = simd.ins().load(I64, MEMORY, emitter.context, offset_of!(LaunchContext, print) as i32);
             let site = simd.constant(I64, report.site.0.into());
-            let call = simd.ins().call_indirect(signature, printer, &[emitter.frame, emitter.scratch, site]);
+            let call = simd.ins().call_indirect(signature, printer, &[emitter.context, emitter.scratch, site]);
             let goes_on = simd.inst_results(call)[0];
             simd.require(goes_on, true, emitter.stopped);
             None
@@ -225,15 +227,15 @@ impl Emitter<'_> {
         } else if let Some(known) = self.graph.constant(lane) {
             let source = self.source(value, None);
             smallvec![self.lane_of(&source, ty, Lane::Known(known as usize % lanes))]
-        } else if let Some(pattern) = self.deferred.pattern(lane).filter(|_| self.is_varying(result)) {
+        } else if let Some(pattern) = self.remat.pattern(lane).filter(|_| self.is_varying(result)) {
             let parts = self.vectors(value);
             self.permute(&parts, |lane| pattern[lane] as usize % lanes)
         } else {
             let (source, numbers, is_varying) =
                 (self.source(value, Some(0)), self.source(lane, None), self.is_varying(result));
             let mut results = Parts::new();
-            for at in 0..if is_varying { lanes } else { 1 } {
-                let number = self.lane_of(&numbers, Scalar::I32, Lane::Known(at));
+            for target in 0..if is_varying { lanes } else { 1 } {
+                let number = self.lane_of(&numbers, Scalar::I32, Lane::Known(target));
                 let number = self.simd.and_bits(number, lanes as u64 - 1);
                 let number = Lane::Computed(self.simd.ins().uextend(I64, number));
                 let scalar = self.lane_of(&source, ty, number);
@@ -241,7 +243,7 @@ impl Emitter<'_> {
                     return self.define(result, smallvec![scalar]);
                 }
                 let scalar = if ty == Scalar::Bool { self.simd.ins().bmask(I32, scalar) } else { scalar };
-                self.simd.append(&mut results, at, scalar);
+                self.simd.append(&mut results, target, scalar);
             }
             results
         };
@@ -252,18 +254,20 @@ impl Emitter<'_> {
         let ty = self.simd.type_of(parts[0]);
         let (each, lanes) = (ty.lane_count() as usize, self.simd.lanes);
         let part = |first: usize| {
-            let from = |at: usize| source(first + at);
+            let from = |target: usize| source(first + target);
             let (mut result, mut filled) = (parts[from(0) / each], false);
             // Each pick brings in the lanes of one more part.
             let mut others: Vec<usize> =
-                (1..each).map(|at| from(at) / each).filter(|own| *own != from(0) / each).collect();
+                (1..each).map(|target| from(target) / each).filter(|part| *part != from(0) / each).collect();
             others.dedup();
-            if others.is_empty() && (0..each).any(|at| from(at) % each != at) {
-                return self.simd.pick_lanes(ty, result, result, |at| from(at) % each);
+            if others.is_empty() && (0..each).any(|target| from(target) % each != target) {
+                return self.simd.pick_lanes(ty, result, result, |target| from(target) % each);
             }
             for other in others {
-                let own = |at: usize| if filled { at } else { from(at) % each };
-                let order = |at: usize| if from(at) / each == other { each + from(at) % each } else { own(at) };
+                let kept = |target: usize| if filled { target } else { from(target) % each };
+                let order = |target: usize| {
+                    if from(target) / each == other { each + from(target) % each } else { kept(target) }
+                };
                 result = self.simd.pick_lanes(ty, result, parts[other], order);
                 filled = true;
             }

@@ -1,8 +1,9 @@
-//! The active lanes, and the places where idle ones go on.
+//! The mask of active lanes, and the points where idle lanes reconverge.
 
 use super::arithmetic::integer_condition;
 use super::simd::{Parts, Piece};
 use super::{Emitter, Variables};
+use crate::diagnostic::OrBug;
 use crate::ir::{Interval, Label, Op, Stmt, Value};
 use crate::types::Scalar;
 use crate::types::arithmetic::{Binary, Compare, Unary};
@@ -13,9 +14,9 @@ use cranelift_codegen::ir::{Block, InstBuilder};
 #[derive(Clone)]
 pub enum Mask {
     Full,
-    /// It may be full.
+    /// Some lanes, or perhaps all.
     Unknown(Parts),
-    /// A copy of this code has the groups whose mask is full.
+    /// Never all lanes, since groups with a full mask run another copy of this code.
     Partial(Parts),
 }
 
@@ -42,13 +43,13 @@ pub enum Destination {
     RegionEnd(Vec<Label>),
 }
 
-/// A place around the current statement where lanes come together.
+/// A reconvergence point around the current statement.
 pub struct Join {
     pub destination: Destination,
     pub block: Block,
     /// Whether idle lanes may be waiting there.
     pub is_awaited: bool,
-    /// The lanes that have got there, unless all that went in will.
+    /// The lanes that have arrived. It is `None` if every lane that entered the construct will.
     pub arrived: Option<Variables>,
 }
 
@@ -64,7 +65,7 @@ impl Emitter<'_> {
     pub(super) fn active_where(&mut self, test: &[Piece], wanted: bool) -> Parts {
         let test = if wanted { test.into() } else { self.simd.map(test, |simd, part| simd.inverted(part)) };
         match self.mask.lanes() {
-            Some(active) => self.simd.zip(active, &test, |simd, active, test| simd.ins().band(active, test)),
+            Some(active) => self.simd.zip(active, &test, |simd, active, test| simd.both(active, test)),
             None => test,
         }
     }
@@ -98,7 +99,7 @@ impl Emitter<'_> {
         }
     }
 
-    /// Takes up the mask where paths meet. `before` is that of the start of the statement.
+    /// Restores the mask where paths join. `before` is that of the start of the statement.
     pub(super) fn resume_mask(&mut self, before: &Mask, carrier: &Option<Variables>) {
         self.mask = carrier.as_ref().map_or_else(|| before.clone(), |variables| before.narrowed(self.read(variables)));
     }
@@ -113,7 +114,8 @@ impl Emitter<'_> {
 
     /// Notes that the active lanes break to a label, and gives the number of its join.
     pub(super) fn arrive(&mut self, label: Label) -> usize {
-        let takes = |join: &Join| matches!(join.destination, Destination::Label(own) if own == label);
+        let takes = |join: &Join| matches!(join.destination, Destination::Label(target) if target == label);
+        // A label outside the current region has no join, and the first join is then the end of the region.
         let target = self.joins.iter().rposition(takes).unwrap_or(0);
         if let Some(arrived) = self.joins[target].arrived.clone() {
             let active = self.active();
@@ -153,7 +155,17 @@ impl Emitter<'_> {
         }
         let is_uniform = |operand: Value| self.shape(operand).is_uniform();
         match self.graph.op(test) {
-            _ if !self.deferred.is_condition(test) => self.simd.jump_away(unsure),
+            Op::Unary(Unary::Not, a) if self.remat.is_for_borders(test) => self.require_settled(a, !wanted, unsure),
+            Op::Below(a, b)
+                if let Some(ramp) = self.remat.ramp(a)
+                    && wanted
+                    && is_uniform(b)
+                    && self.remat.is_for_borders(test) =>
+            {
+                let lanes = (self.first_of(ramp, Some(unsure)), ramp.stride);
+                self.require_below(lanes, b, unsure);
+            }
+            _ if !self.remat.is_condition(test) => self.simd.jump_away(unsure),
             Op::Unary(Unary::Not, a) => self.require_settled(a, !wanted, unsure),
             Op::Binary(op, a, b) if (op == Binary::And) == wanted => {
                 self.require_settled(a, wanted, unsure);
@@ -168,35 +180,39 @@ impl Emitter<'_> {
                 self.simd.fall_into(settled);
             }
             Op::Compare(op, a, b) if is_uniform(a) || is_uniform(b) => {
-                use Compare::*;
                 let op = if wanted { op } else { op.negated() };
-                let (op, a, b) = if is_uniform(b) { (op, a, b) } else { ([Eq, Ne, Gt, Ge, Lt, Le][op as usize], b, a) };
-                let bound = self.scalar(b);
-                self.require_all(op, self.graph.ty(a), a, self.graph.range(a), bound, unsure);
+                let (op, a, b) = if is_uniform(b) { (op, a, b) } else { (op.swapped(), b, a) };
+                let (lanes, bound) = (self.linear(a), self.scalar(b));
+                self.require_all(op, self.graph.ty(a), lanes, self.graph.range(a), bound, unsure);
             }
             Op::Below(a, b) if is_uniform(b) => {
-                let (ty, bound) = (self.graph.ty(a).unsigned(), self.scalar(b));
+                let (ty, lanes, bound) = (self.graph.ty(a).unsigned(), self.linear(a), self.scalar(b));
                 if !wanted {
-                    return self.require_all(Compare::Ge, ty, a, self.graph.range(a), bound, unsure);
+                    return self.require_all(Compare::Ge, ty, lanes, self.graph.range(a), bound, unsure);
                 }
-                for end in self.end_lanes(a) {
-                    let is_below = self.simd.ins().icmp(IntCC::UnsignedLessThan, end, bound);
-                    self.simd.require(is_below, true, unsure);
-                }
+                self.require_below(lanes, b, unsure);
             }
             _ => self.simd.jump_away(unsure),
         }
     }
 
-    /// How far the last lane of a linear value is from the first.
-    fn reach(&self, value: Value) -> i64 {
-        self.shape(value).stride().unwrap_or(0) * (self.simd.lanes as i64 - 1)
+    fn require_below(&mut self, lanes: (Piece, i64), bound: Value, unsure: Block) {
+        let bound = self.scalar(bound);
+        for end in self.end_lanes(lanes) {
+            let is_below = self.simd.ins().icmp(IntCC::UnsignedLessThan, end, bound);
+            self.simd.require(is_below, true, unsure);
+        }
+    }
+
+    /// The first lane of a linear value, and its stride.
+    pub(super) fn linear(&mut self, value: Value) -> (Piece, i64) {
+        (self.scalar(value), self.shape(value).stride().or_bug("a varying value has no stride"))
     }
 
     /// The least and the greatest lane of a linear value, unless it wraps.
-    fn end_lanes(&mut self, value: Value) -> [Piece; 2] {
-        let (base, reach) = (self.scalar(value), self.reach(value));
-        [reach.min(0), reach.max(0)].map(|distance| self.simd.plus(base, distance))
+    fn end_lanes(&mut self, (first, stride): (Piece, i64)) -> [Piece; 2] {
+        let reach = stride * (self.simd.lanes as i64 - 1);
+        [reach.min(0), reach.max(0)].map(|distance| self.simd.plus(first, distance))
     }
 
     /// Goes on only if every lane of a linear value, compared as a `ty`, is `op` to `bound`.
@@ -205,12 +221,12 @@ impl Emitter<'_> {
         &mut self,
         op: Compare,
         ty: Scalar,
-        value: Value,
+        lanes: (Piece, i64),
         range: Interval,
         bound: Piece,
         unsure: Block,
     ) {
-        let ([least, greatest], span) = (self.end_lanes(value), self.reach(value).unsigned_abs());
+        let ([least, greatest], span) = (self.end_lanes(lanes), lanes.1.unsigned_abs() * (self.simd.lanes as u64 - 1));
         let holds = match op {
             Compare::Eq => return self.simd.jump_away(unsure),
             Compare::Ne => {

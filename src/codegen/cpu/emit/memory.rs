@@ -1,18 +1,23 @@
-//! Loads and stores. An idle lane never reaches global memory that no active one may.
+//! Loads and stores. In global memory, idle lanes never store, and load only from pages known to be readable.
 
 use super::Emitter;
 use super::lanes::Lane;
 use super::masks::Mask;
-use super::simd::{MEMORY, Parts, Piece, vector_type};
-use crate::codegen::cpu::access::{Access, Placement, is_private};
-use crate::codegen::cpu::prefetch::{DISTANCE, LINE, MARK};
-use crate::ir::{Address, MemoryKind, Op, Value, WARP};
+use super::simd::{MEMORY, Parts, Piece, Simd};
+use crate::codegen::cpu::abi::MARGIN;
+use crate::codegen::cpu::access::{AccessPattern, INTERLEAVED, LaneAddress, is_private};
+use crate::codegen::cpu::patch::PREFETCH;
+use crate::codegen::cpu::prefetch::LINE;
+use crate::ir::{Address, Value};
 use crate::types::Scalar;
-use crate::types::arithmetic::Binary;
-use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I8X16, I64};
+use cranelift_codegen::ir::types::{I32X4, I64};
+use cranelift_codegen::ir::{Block, InstBuilder, Type};
 use smallvec::smallvec;
+
+const SMALLEST_PAGE: u64 = 4096;
+/// Two runs of shared memory that are no more elements apart are both within its margin, if a lane of either is in range.
+const NEAR: i64 = 32;
 
 /// A pointer and an offset.
 pub type Location = (Piece, i32);
@@ -23,20 +28,27 @@ pub fn carried_type(ty: Scalar) -> Scalar {
 }
 
 impl Emitter<'_> {
-    pub(super) fn access(&self, at: &Address, ty: Scalar) -> Access {
-        Access::of(self.kernel, self.divergence, at, ty)
+    pub(super) fn access(&self, address: &Address, ty: Scalar) -> AccessPattern {
+        AccessPattern::of(self.kernel, self.divergence, address, ty)
     }
 
     /// Where a lane's scalar is, given its index. `is_active` promises that the index is in its range.
-    pub(super) fn locate(&mut self, at: &Address, ty: Scalar, index: Piece, lane: Lane, is_active: bool) -> Location {
-        let Placement { scale, offset, lane_step } = Placement::of(self.kernel, at, ty, self.simd.lanes);
-        let (start, displacement) = self.memories[&at.memory];
+    pub(super) fn locate(
+        &mut self,
+        address: &Address,
+        ty: Scalar,
+        index: Piece,
+        lane: Lane,
+        is_active: bool,
+    ) -> Location {
+        let LaneAddress { scale, offset, lane_step } = LaneAddress::of(self.kernel, address, ty, self.simd.lanes);
+        let (start, displacement) = self.memories[&address.memory];
         let (mut pointer, mut offset) = (start.unwrap_or(self.locals), offset.wrapping_add(displacement));
-        if let Some(known) = self.graph.constant(at.index) {
+        if let Some(known) = self.graph.constant(address.index) {
             offset = offset.wrapping_add(scale.wrapping_mul(known as i64));
         } else {
             // Most instructions clear the high half anyway.
-            let is_natural = is_active && self.graph.range(at.index).low >= 0;
+            let is_natural = is_active && self.graph.range(address.index).low >= 0;
             let (simd, start) = (&mut self.simd, pointer);
             pointer = *self.pointers.entry((simd.current_block(), start, index, scale)).or_insert_with(|| {
                 let index = simd.extended(index, !is_natural || simd.widened.contains_key(&index));
@@ -48,61 +60,98 @@ impl Emitter<'_> {
         self.simd.displaced(pointer, offset)
     }
 
-    /// That of the first lane, for a linear index.
-    pub(super) fn locate_first(&mut self, at: &Address, ty: Scalar) -> Location {
-        let index = self.scalar(at.index);
-        self.locate(at, ty, index, Lane::Known(0), self.mask.is_full() || self.shape(at.index).is_uniform())
+    /// The first lane's location, for a linear index.
+    pub(super) fn locate_first(&mut self, address: &Address, ty: Scalar) -> Location {
+        let index = self.scalar(address.index);
+        self.locate(address, ty, index, Lane::Known(0), self.mask.is_full() || self.shape(address.index).is_uniform())
     }
 
-    /// Asks for what a later group will need in place of this one's bytes.
-    fn prefetch(&mut self, at: &Address, ty: Scalar, access: Access, (pointer, offset): Location) {
-        let stride = match access {
-            _ if !self.streaming.contains(&std::ptr::from_ref(at)) => return,
-            Access::Contiguous => ty.size() as i64,
-            Access::Strided(stride @ 1..=LINE) => stride,
-            _ => return,
+    /// Prefetches the bytes that the same access will reach in a later group, if its lanes are `stride` bytes apart.
+    pub(super) fn prefetch(&mut self, address: &Address, stride: i64, (pointer, offset): Location) {
+        let Some(&distance) = self.streaming.get(&std::ptr::from_ref(address)).filter(|_| (1..=LINE).contains(&stride))
+        else {
+            return;
         };
         for byte in (0..stride * self.simd.lanes as i64).step_by(LINE as usize) {
-            let ahead = i64::from(offset) + byte + DISTANCE;
+            let ahead = i64::from(offset) + byte + distance;
             if self.prefetched.insert((self.simd.current_block(), pointer, ahead.div_euclid(LINE))) {
-                self.simd.ins().uload8(I64, MEMORY.with_trap_code(Some(MARK)), pointer, ahead as i32);
+                self.simd.ins().uload8(I64, MEMORY.with_trap_code(Some(PREFETCH)), pointer, ahead as i32);
             }
         }
     }
 
-    /// Runs `write` with a mask that is known to be full or not. It gives the vectors of `result`, if there is one.
-    fn by_fullness(&mut self, result: Option<Scalar>, mut write: impl FnMut(&mut Self) -> Parts) -> Parts {
-        let Mask::Unknown(active) = self.mask.clone() else { return write(self) };
-        let is_full = self.simd.all(&active);
-        let parts = self.alternatives(is_full, result, |emitter, is_full| {
-            emitter.mask = if is_full { Mask::Full } else { Mask::Partial(active.clone()) };
-            write(emitter)
-        });
-        self.mask = Mask::Unknown(active);
-        parts
-    }
-
+    /// Writes an access in two ways. `usual` may give up by going to the block that it gets, and `otherwise` then runs.
+    /// Both give vectors of the type `result`, if there is one.
     fn alternatives(
         &mut self,
-        test: Piece,
-        result: Option<Scalar>,
-        mut write: impl FnMut(&mut Self, bool) -> Parts,
+        result: Option<Type>,
+        is_rare: bool,
+        usual: impl FnOnce(&mut Self, Block) -> Parts,
+        otherwise: impl FnOnce(&mut Self) -> Parts,
     ) -> Parts {
-        let variables = result.map(|ty| self.declare(ty, true)).unwrap_or_default();
-        let (otherwise, end) = (self.simd.block(), self.simd.block());
-        self.simd.require(test, true, otherwise);
-        let parts = write(self, true);
+        let variables = result.map(|vector| self.declare_vectors(vector)).unwrap_or_default();
+        let (other, end, mask) = (self.simd.block(), self.simd.block(), self.mask.clone());
+        let parts = usual(self, other);
         self.write(&variables, &parts);
         self.simd.ins().jump(end, &[]);
-        self.simd.enter(otherwise);
-        let parts = write(self, false);
+        self.mask = mask;
+        if is_rare {
+            self.simd.set_cold_block(other);
+        }
+        self.simd.enter(other);
+        let parts = if is_rare { self.rarely(otherwise) } else { otherwise(self) };
         self.write(&variables, &parts);
         self.simd.fall_into(end);
         self.read(&variables)
     }
 
-    /// Whether the lanes of a varying index are consecutive, and the first.
-    fn is_consecutive(&mut self, index: Value) -> (Piece, Piece) {
+    /// Goes on, with a full mask, only if all lanes are active.
+    fn require_full(&mut self, otherwise: Block) {
+        match std::mem::replace(&mut self.mask, Mask::Full) {
+            Mask::Full => {}
+            Mask::Partial(_) => self.simd.jump_away(otherwise),
+            Mask::Unknown(active) => {
+                let is_full = self.simd.all(&active);
+                self.simd.require(is_full, true, otherwise);
+            }
+        }
+    }
+
+    /// Goes on only if idle lanes may read their places too. An active lane's page can be read, so they may if the group
+    /// lies within one.
+    fn require_readable(&mut self, address: &Address, (pointer, offset): Location, bytes: u64, otherwise: Block) {
+        if !self.mask.is_full() && !is_private(self.kernel, address) {
+            let first = self.simd.plus(pointer, offset.into());
+            let within = self.simd.and_bits(first, SMALLEST_PAGE - 1);
+            let crosses = self.simd.compare_with(IntCC::UnsignedGreaterThan, within, SMALLEST_PAGE - bytes);
+            self.simd.require(crosses, false, otherwise);
+        }
+    }
+
+    /// How many bytes apart the lanes are in most groups.
+    pub(super) fn usual_stride(&self, address: &Address, ty: Scalar) -> Option<i64> {
+        let access = self.access(address, ty);
+        let of_ramp = self
+            .remat
+            .ramp(address.index)
+            .and_then(|ramp| LaneAddress::of(self.kernel, address, ty, self.simd.lanes).stride(ramp.stride));
+        access.stride(ty).or(of_ramp).or((access == AccessPattern::MostlyContiguous).then_some(ty.size() as i64))
+    }
+
+    /// Gives the first lane's location if the lanes are the usual stride apart, and else goes to `border`.
+    fn locate_usual(&mut self, address: &Address, ty: Scalar, border: Block) -> Location {
+        let first = match self.remat.ramp(address.index) {
+            _ if !self.is_varying(address.index) => return self.locate_first(address, ty),
+            Some(ramp) => self.first_of(ramp, Some(border)),
+            None => {
+                self.require_full(border);
+                self.first_if_consecutive(address.index, border)
+            }
+        };
+        self.locate(address, ty, first, Lane::Known(0), self.mask.is_full())
+    }
+
+    fn first_if_consecutive(&mut self, index: Value, otherwise: Block) -> Piece {
         let lanes = self.vectors(index);
         let ty = self.simd.type_of(lanes[0]);
         let (first, steps) =
@@ -111,250 +160,204 @@ impl Emitter<'_> {
             let expected = simd.ins().iadd(first, steps);
             simd.ins().icmp(IntCC::Equal, lanes, expected)
         });
-        (self.simd.all(&equal), self.simd.element(&lanes, 0))
+        let is_consecutive = self.simd.all(&equal);
+        self.simd.require(is_consecutive, true, otherwise);
+        self.simd.element(&lanes, 0)
     }
 
-    pub(super) fn load(&mut self, result: Value, at: &Address) {
+    pub(super) fn load(&mut self, result: Value, address: &Address) {
         let ty = self.graph.ty(result);
         if !self.is_varying(result) {
-            let location = self.locate_first(at, ty);
+            let location = self.locate_first(address, ty);
             let scalar = self.simd.load_scalar(ty, location);
             return self.define(result, smallvec![scalar]);
         }
-        let (carried, access) = (carried_type(ty), self.access(at, ty));
-        let parts = match access {
-            Access::Contiguous if is_private(self.kernel, at) => {
-                let location = self.locate_first(at, ty);
-                self.simd.load_run(carried, location)
-            }
-            Access::Scattered => self.gather(at, carried),
-            _ => self.by_fullness(Some(carried), |emitter| emitter.load_regular(at, carried, access)),
-        };
-        let parts = self.simd.cast(carried, ty, &parts);
+        let mut parts = self.load_lanes(address, carried_type(ty), self.natural_type(result));
+        if ty == Scalar::Bool {
+            parts = self.simd.map(&parts, |simd, bytes| simd.compare_with(IntCC::NotEqual, bytes, 0));
+        }
         self.define(result, parts);
     }
 
-    fn load_regular(&mut self, at: &Address, ty: Scalar, access: Access) -> Parts {
-        if !self.mask.is_full() {
-            return self.gather(at, ty);
+    fn load_lanes(&mut self, address: &Address, ty: Scalar, vector: Type) -> Parts {
+        let (size, bytes) = (ty.size() as i64, vector.lane_type().bytes() as usize);
+        let gather = |emitter: &mut Self| {
+            let parts = emitter.gather(address, ty);
+            emitter.simd.resized(&parts, bytes, ty.is_signed())
+        };
+        let Some(stride) = self.usual_stride(address, ty) else { return gather(self) };
+        let load = |emitter: &mut Self, location: Location| {
+            if emitter.mask.is_full() {
+                emitter.prefetch(address, stride, location);
+            }
+            if stride == size {
+                return emitter.simd.load_run(ty, vector, location);
+            }
+            let parts = match bytes < 4 && emitter.simd.packs(ty) && (size..=INTERLEAVED).contains(&stride) {
+                true => emitter.simd.load_channel(ty, location, stride as usize),
+                false => emitter.load_strided(ty, location, stride),
+            };
+            emitter.simd.resized(&parts, bytes, ty.is_signed())
+        };
+        let (is_private, is_linear) = (is_private(self.kernel, address), !self.is_varying(address.index));
+        if is_linear && (self.mask.is_full() || (is_private && stride == size)) {
+            let location = self.locate_first(address, ty);
+            return load(self, location);
         }
-        if access == Access::MostlyContiguous {
-            let (is_consecutive, first) = self.is_consecutive(at.index);
-            return self.alternatives(is_consecutive, Some(ty), |emitter, is_consecutive| {
-                if !is_consecutive {
-                    return emitter.gather(at, ty);
+        let span = stride * self.simd.lanes as i64;
+        let spares_idle = (1..=MARGIN as i64 / 2).contains(&span);
+        let usual = |emitter: &mut Self, border: Block| {
+            if !spares_idle {
+                emitter.require_full(border);
+            }
+            let location = emitter.locate_usual(address, ty, border);
+            emitter.require_readable(address, location, span as u64, border);
+            load(emitter, location)
+        };
+        let ramp = self.remat.ramp(address.index);
+        let fork = ramp.filter(|_| is_private && stride == size).and_then(|ramp| Some((ramp, ramp.fork(self.kernel)?)));
+        match fork.filter(|(_, (_, distance))| distance.abs() <= NEAR && address.scale == size) {
+            Some((ramp, (test, distance))) if !self.kernel.memory(address.memory).is_local() => {
+                let both = |emitter: &mut Self| {
+                    let second = emitter.first_of(ramp, None);
+                    let (pointer, offset) = emitter.locate(address, ty, second, Lane::Known(0), false);
+                    let [yes, no] = [distance, 0]
+                        .map(|by| emitter.simd.load_run(ty, vector, (pointer, offset + (by * size) as i32)));
+                    let test = emitter.vectors(test);
+                    emitter.simd.blend(&test, &yes, &no)
+                };
+                if self.remat.pattern(test).is_some() {
+                    both(self)
+                } else {
+                    self.alternatives(Some(vector), false, usual, both)
                 }
-                let location = emitter.locate(at, ty, first, Lane::Known(0), true);
-                emitter.simd.load_run(ty, location)
-            });
-        }
-        let (pointer, offset) = self.locate_first(at, ty);
-        self.prefetch(at, ty, access, (pointer, offset));
-        let stride = match access {
-            Access::Contiguous => return self.simd.load_run(ty, (pointer, offset)),
-            Access::Strided(stride) => stride,
-            _ => 0,
-        };
-        let mut parts = Parts::new();
-        let each = vector_type(ty).lane_count() as usize;
-        for first in (0..self.simd.lanes).step_by(each) {
-            if let Some(part) = self.load_by_windows(ty, (pointer, offset), stride, first) {
-                parts.push(part);
-                continue;
             }
-            for lane in first..first + each {
-                let location = self.simd.displaced(pointer, i64::from(offset) + lane as i64 * stride);
-                let scalar = self.simd.load_scalar(ty, location);
-                self.simd.append(&mut parts, lane, scalar);
+            _ => self.alternatives(Some(vector), spares_idle && (is_linear || ramp.is_some()), usual, gather),
+        }
+    }
+
+    pub(super) fn store(&mut self, address: &Address, value: Value) {
+        let ty = self.graph.ty(value);
+        // Several active lanes would be a race, which any may win.
+        if self.simd.lanes == 1
+            || (self.access(address, ty) == AccessPattern::Uniform && self.shape(address.index).is_uniform())
+        {
+            let (scalar, location) = (self.in_first_lane(&[value])[0], self.locate_first(address, ty));
+            return self.simd.store_scalar(ty, scalar, location);
+        }
+        let scatter = |emitter: &mut Self| {
+            emitter.scatter(address, value);
+            Parts::new()
+        };
+        let Some(stride) = self.usual_stride(address, ty).filter(|stride| *stride != 0) else {
+            scatter(self);
+            return;
+        };
+        let is_contiguous = stride == ty.size() as i64;
+        if !self.is_varying(address.index) && (is_contiguous || self.mask.is_full()) {
+            let location = self.locate_first(address, ty);
+            return self.store_evenly(address, value, location, stride);
+        }
+        let usual = |emitter: &mut Self, border: Block| {
+            if !is_contiguous {
+                emitter.require_full(border);
             }
-        }
-        parts
+            let location = emitter.locate_usual(address, ty, border);
+            emitter.store_evenly(address, value, location, stride);
+            Parts::new()
+        };
+        self.alternatives(None, false, usual, scatter);
     }
 
-    /// The vector of the lanes from `first` on, if two loads of 16 bytes from within the group's span hold them.
-    fn load_by_windows(&mut self, ty: Scalar, (pointer, offset): Location, stride: i64, first: usize) -> Option<Piece> {
-        let (size, each) = (ty.size() as i64, vector_type(ty).lane_count() as usize);
-        let span = |from: usize, count: usize| {
-            let [a, b] = [from, from + count - 1].map(|lane| lane as i64 * stride);
-            (a.min(b), a.max(b) + size)
-        };
-        let ((group_start, group_end), (start, end)) = (span(0, self.simd.lanes), span(first, each));
-        let windows = [start.min(group_end - 16), (end - 16).max(group_start)];
-        let place = |at: usize| {
-            let within = |window: usize| (first + at) as i64 * stride - windows[window];
-            (0..2)
-                .find(|window| (0..=16 - size).contains(&within(*window)))
-                .map(|window| 16 * window + within(window) as usize)
-        };
-        let places: Vec<usize> = (0..each).map(place).collect::<Option<_>>()?;
-        let needs_both = places.iter().any(|place| *place >= 16);
-        if group_end - group_start < 16 || (needs_both && size == 8) {
-            return None;
-        }
-        let mut load = |window: i64| {
-            let (pointer, offset) = self.simd.displaced(pointer, i64::from(offset) + window);
-            self.simd.ins().load(I8X16, MEMORY, pointer, offset)
-        };
-        let low = load(windows[0]);
-        let high = if needs_both { load(windows[1]) } else { low };
-        Some(self.simd.unpack_from(ty, [low, high], &places))
-    }
-
-    /// A lane of a value that steps evenly across the lanes, by an amount that is known only at run time.
-    fn progression(&mut self, value: Value, lane: usize, depth: u32) -> Option<Piece> {
-        if let Some(stride) = self.shape(value).stride() {
-            let base = self.has_scalar(value).then(|| self.scalar(value))?;
-            return Some(self.step_by_lane(base, Lane::Known(lane), stride));
-        }
-        let Op::Binary(op @ (Binary::Add | Binary::Sub | Binary::Mul), a, b) = self.graph.op(value) else {
-            return None;
-        };
-        if op == Binary::Mul && !self.shape(a).is_uniform() && !self.shape(b).is_uniform() {
-            return None;
-        }
-        let depth = depth.checked_sub(1)?;
-        let (a, b) = (self.progression(a, lane, depth)?, self.progression(b, lane, depth)?);
-        Some(self.simd.binary(op, self.graph.ty(value), a, b, None))
-    }
-
-    /// Visits each lane's location, if all are active and evenly spaced.
-    fn each_evenly(
-        &mut self,
-        at: &Address,
-        ty: Scalar,
-        mut visit: impl FnMut(&mut Self, usize, Location),
-    ) -> Option<()> {
-        const DEPTH: u32 = 4;
-        let first = self.mask.is_full().then(|| self.progression(at.index, 0, DEPTH))??;
-        let second = self.progression(at.index, 1, DEPTH)?;
-        let (mut pointer, offset) = self.locate(at, ty, first, Lane::Known(0), true);
-        let next = self.locate(at, ty, second, Lane::Known(1), true).0;
-        let step = self.simd.ins().isub(next, pointer);
-        for lane in 0..self.simd.lanes {
-            visit(self, lane, (pointer, offset));
-            pointer = self.simd.ins().iadd(pointer, step);
-        }
-        Some(())
-    }
-
-    fn gather(&mut self, at: &Address, ty: Scalar) -> Parts {
-        let mut parts = Parts::new();
-        let mut take = |emitter: &mut Self, lane: usize, location: Location| {
-            let scalar = emitter.simd.load_scalar(ty, location);
-            emitter.simd.append(&mut parts, lane, scalar);
-        };
-        if self.each_evenly(at, ty, &mut take).is_some() {
+    /// A value's lanes in their size in memory, if those fill vectors, and else in 32 bits.
+    pub(super) fn as_stored(&mut self, value: Value) -> Parts {
+        let ty = self.graph.ty(value);
+        let parts = if self.simd.packs(ty) { self.packed(value, ty.size()) } else { self.vectors(value) };
+        if ty != Scalar::Bool {
             return parts;
         }
-        // A linear index gets here only at an edge, where short code matters more.
-        if !self.is_varying(at.index) && self.simd.lanes == WARP {
-            return self.each_lane(&[at.index], Some(ty), false, |emitter, lane, index| {
-                let location = emitter.locate(at, ty, index[0], lane, true);
-                Some(emitter.simd.load_scalar(ty, location))
-            });
-        }
-        let mut indices = self.vectors(at.index);
-        if let Some(active) = self.mask.lanes().cloned() {
-            // Idle lanes read the first element, or else what an active lane does.
-            let memory = self.kernel.memory(at.memory);
-            let is_view = matches!(memory.kind, MemoryKind::Global { .. });
-            let has_first = is_private(self.kernel, at) || (is_view && ty.size() <= memory.element_size);
-            let vector = self.simd.type_of(indices[0]);
-            if has_first && (0..=memory.element_size as i64 - ty.size() as i64).contains(&at.offset) {
-                let active = self.simd.mask_for(vector, &active);
-                indices = self.simd.zip(&indices, &active, |simd, index, active| simd.ins().band(index, active));
-            } else {
-                let safe = self.in_first_lane(&[at.index])[0];
-                let safe = self.simd.ins().splat(vector, safe);
-                indices = self.simd.blend(&active, &indices, &self.simd.repeated(safe));
-            }
-        }
-        let indices = self.spill(&indices, 0);
-        for lane in 0..self.simd.lanes {
-            let index = self.spilled_index(indices, self.graph.ty(at.index), lane);
-            let location = self.locate(at, ty, index, Lane::Known(lane), true);
-            take(self, lane, location);
-        }
-        parts
+        let masks = if self.simd.packs(ty) { parts } else { self.simd.mask_for(I32X4, &parts) };
+        self.simd.map(&masks, |simd, mask| simd.and_bits(mask, 1))
     }
 
-    pub(super) fn store(&mut self, at: &Address, value: Value) {
+    /// Unless the lanes are adjacent, all must be active.
+    fn store_evenly(&mut self, address: &Address, value: Value, location: Location, stride: i64) {
         let ty = self.graph.ty(value);
-        match self.access(at, ty) {
-            // Several active lanes would be a race, which any may win.
-            Access::Uniform if self.simd.lanes == 1 || self.shape(at.index).is_uniform() => {
-                let (scalar, location) = (self.in_first_lane(&[value])[0], self.locate_first(at, ty));
-                self.simd.store_scalar(ty, scalar, location);
-            }
-            Access::Contiguous if is_private(self.kernel, at) => {
-                let (mut parts, location) = (self.carried(value), self.locate_first(at, ty));
-                if let Some(active) = self.mask.lanes() {
-                    let old = self.simd.load_run(carried_type(ty), location);
-                    parts = self.simd.blend(active, &parts, &old);
-                }
-                self.simd.store_run(ty, &parts, location);
-            }
-            Access::Scattered | Access::Uniform => self.scatter(at, value),
-            access => {
-                self.by_fullness(None, |emitter| {
-                    emitter.store_regular(at, value, access);
-                    Parts::new()
-                });
-            }
+        if self.mask.is_full() {
+            self.prefetch(address, stride, location);
         }
-    }
-
-    fn carried(&mut self, value: Value) -> Parts {
-        let (ty, parts) = (self.graph.ty(value), self.vectors(value));
-        self.simd.cast(ty, carried_type(ty), &parts)
-    }
-
-    fn store_regular(&mut self, at: &Address, value: Value, access: Access) {
-        let ty = self.graph.ty(value);
-        match access {
-            _ if !self.mask.is_full() => self.scatter(at, value),
-            Access::Contiguous => {
-                let (parts, location) = (self.carried(value), self.locate_first(at, ty));
-                self.prefetch(at, ty, access, location);
-                self.simd.store_run(ty, &parts, location);
-            }
-            Access::Strided(stride) => {
-                let (pointer, offset) = self.locate_first(at, ty);
-                self.prefetch(at, ty, access, (pointer, offset));
-                self.each_lane(&[value], None, true, |emitter, lane, scalar| {
-                    let pointer = emitter.step_by_lane(pointer, lane, stride);
-                    emitter.simd.store_scalar(ty, scalar[0], (pointer, offset));
-                    None
-                });
-            }
-            _ => {
-                let (is_consecutive, first) = self.is_consecutive(at.index);
-                self.alternatives(is_consecutive, None, |emitter, is_consecutive| {
-                    if is_consecutive {
-                        let (parts, location) =
-                            (emitter.carried(value), emitter.locate(at, ty, first, Lane::Known(0), true));
-                        emitter.simd.store_run(ty, &parts, location);
-                    } else {
-                        emitter.scatter(at, value);
-                    }
-                    Parts::new()
-                });
-            }
-        }
-    }
-
-    fn scatter(&mut self, at: &Address, value: Value) {
-        let (ty, parts) = (self.graph.ty(value), self.carried(value));
-        let put = |emitter: &mut Self, lane: usize, location: Location| {
-            let scalar = emitter.simd.element(&parts, lane);
-            emitter.simd.store_scalar(carried_type(ty), scalar, location);
-        };
-        if self.each_evenly(at, ty, put).is_none() {
-            self.each_lane(&[at.index, value], None, true, |emitter, lane, scalars| {
-                let location = emitter.locate(at, ty, scalars[0], lane, true);
-                emitter.simd.store_scalar(ty, scalars[1], location);
+        if stride != ty.size() as i64 {
+            self.each_lane(&[value], None, true, |emitter, lane, scalar| {
+                let pointer = emitter.step_by_lane(location.0, lane, stride);
+                emitter.simd.store_scalar(ty, scalar[0], (pointer, location.1));
                 None
             });
+            return;
+        }
+        let (ty, parts) = (carried_type(ty), self.as_stored(value));
+        match self.mask.clone() {
+            Mask::Full => self.simd.store_run(ty, &parts, location),
+            Mask::Unknown(active) | Mask::Partial(active) if is_private(self.kernel, address) => {
+                let old = self.simd.load_run(ty, self.simd.type_of(parts[0]), location);
+                let parts = self.simd.blend(&active, &parts, &old);
+                self.simd.store_run(ty, &parts, location);
+            }
+            Mask::Partial(active) => self.store_active(ty, &parts, location, &active),
+            Mask::Unknown(active) => {
+                let all = |emitter: &mut Self, some: Block| {
+                    emitter.require_full(some);
+                    emitter.prefetch(address, stride, location);
+                    emitter.simd.store_run(ty, &parts, location);
+                    Parts::new()
+                };
+                self.alternatives(None, false, all, |emitter| {
+                    emitter.store_active(ty, &parts, location, &active);
+                    Parts::new()
+                });
+            }
+        }
+    }
+
+    /// Idle lanes store to the stack, so that no branch depends on the mask.
+    fn store_active(&mut self, ty: Scalar, parts: &[Piece], (pointer, offset): Location, active: &[Piece]) {
+        let (slot, simd) = (self.slot(0), &mut self.simd);
+        if let Some(known) = simd.known_lanes(active) {
+            return simd.store_known(ty, parts, (pointer, offset), known);
+        }
+        let (bits, spare, first) =
+            (simd.bits(active), simd.ins().stack_addr(I64, slot, 0), simd.plus(pointer, offset.into()));
+        let parts = simd.map(parts, Simd::as_integer);
+        for lane in 0..simd.lanes {
+            let (is_active, scalar) = (simd.and_bits(bits, 1 << lane), simd.stored_element(ty, &parts, lane));
+            let pointer = simd.ins().select(is_active, first, spare);
+            simd.ins().store(MEMORY, scalar, pointer, (lane * ty.size()) as i32);
+        }
+    }
+}
+
+impl Simd<'_> {
+    /// A bit for each lane of a mask, if it is a constant.
+    fn known_lanes(&self, mask: &[Piece]) -> Option<u32> {
+        let (each, width) = (self.lanes / mask.len(), 8 * self.lane_bytes(mask));
+        let bit =
+            |lane: usize| Some(((self.known_bits(mask[lane / each])? >> (lane % each * width)) as u32 & 1) << lane);
+        (0..self.lanes).map(bit).sum()
+    }
+
+    /// A lane of integer vectors, in the size of a `ty`.
+    fn stored_element(&mut self, ty: Scalar, parts: &[Piece], lane: usize) -> Piece {
+        let scalar = self.element(parts, lane);
+        if self.lane_bytes(parts) > ty.size() { self.encode(ty, scalar) } else { scalar }
+    }
+
+    fn store_known(&mut self, ty: Scalar, parts: &[Piece], (pointer, offset): Location, active: u32) {
+        let (parts, each) = (self.map(parts, Simd::as_integer), self.lanes / parts.len());
+        for lane in (0..self.lanes).filter(|lane| active >> lane & 1 == 1) {
+            let is_whole = each * ty.size() == 16 && (active >> (lane - lane % each)).trailing_ones() as usize >= each;
+            if !is_whole || lane % each == 0 {
+                let stored = if is_whole { parts[lane / each] } else { self.stored_element(ty, &parts, lane) };
+                self.ins().store(MEMORY, stored, pointer, offset + (lane * ty.size()) as i32);
+            }
         }
     }
 }

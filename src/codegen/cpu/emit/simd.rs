@@ -1,12 +1,14 @@
 //! Building blocks on Cranelift values. A *piece* is one scalar or one 128-bit vector, and most take either.
 //!
 //! Every integer and half float of up to 32 bits is an `i32`, in canonical form. A `bool` is an `i8` that is 0 or 1,
-//! or in a vector a *mask*: lanes of 32 or 64 bits that are all zeros or all ones.
+//! or in a vector a *mask*: lanes of 32 or 64 bits that are all zeros or all ones. Only packed lanes are narrower.
 
+use super::packed::vector_of_bytes;
+use crate::diagnostic::OrBug;
 use crate::types::Scalar;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
-use cranelift_codegen::ir::types::{F32, F64, I8, I8X16, I32, I32X4, I64, I64X2};
+use cranelift_codegen::ir::types::{F32, F64, I8, I8X16, I32, I32X4, I64};
 use cranelift_codegen::ir::{
     Block, ConstantData, Endianness, InstBuilder, InstructionData, MemFlagsData, Opcode, Type, Value,
 };
@@ -27,10 +29,12 @@ pub struct Simd<'f> {
     pub has_blend: bool,
     /// Whether the instructions that only x86-64 has, up to SSSE3, may be used.
     pub is_x86: bool,
+    pub converts_halves: bool,
     /// For an `i32`, an `i64` that is the same number.
     pub widened: FxHashMap<Piece, Piece>,
-    /// Whether new blocks are out of the way of the usual path.
+    /// Whether new blocks are marked as cold.
     pub cold: bool,
+    pub variables_on_stack: bool,
 }
 
 impl<'f> std::ops::Deref for Simd<'f> {
@@ -58,7 +62,7 @@ pub fn scalar_type(ty: Scalar) -> Type {
 
 /// The vector of a scalar type.
 pub fn vector_of(lane: Type) -> Type {
-    lane.by(16 / lane.bytes()).unwrap_or(I32X4)
+    lane.by(16 / lane.bytes()).or_bug("a type has no vector")
 }
 
 pub fn vector_type(ty: Scalar) -> Type {
@@ -102,6 +106,11 @@ impl Simd<'_> {
 
     /// Goes on only if `test` is `wanted`.
     pub fn require(&mut self, test: Piece, wanted: bool, otherwise: Block) {
+        if let Some(known) = self.known(test) {
+            return if (known != 0) != wanted {
+                self.jump_away(otherwise)
+            };
+        }
         let next = self.block();
         // Cranelift lays a branch's second target out next, and judges what is in a loop by that order.
         let fails = if wanted { self.negated(test) } else { test };
@@ -119,10 +128,12 @@ impl Simd<'_> {
 
     /// A mask's opposite.
     pub fn inverted(&mut self, mask: Piece) -> Piece {
-        match self.func.dfg.value_def(mask).inst().map(|instruction| self.func.dfg.insts[instruction]) {
-            Some(InstructionData::Unary { opcode: Opcode::Bnot, arg }) => arg,
-            _ => self.ins().bnot(mask),
-        }
+        self.before_inversion(mask).unwrap_or_else(|| self.ins().bnot(mask))
+    }
+
+    fn before_inversion(&self, mask: Piece) -> Option<Piece> {
+        let definition = self.func.dfg.insts[self.func.dfg.value_def(mask).inst()?];
+        if let InstructionData::Unary { opcode: Opcode::Bnot, arg } = definition { Some(arg) } else { None }
     }
 
     pub fn type_of(&self, piece: Piece) -> Type {
@@ -145,7 +156,7 @@ impl Simd<'_> {
 
     pub fn vector_constant(&mut self, ty: Type, lane: impl Fn(usize) -> u64) -> Piece {
         let width = ty.lane_type().bytes() as usize;
-        let bytes: ConstantData = (0..16).map(|at| lane(at / width).to_le_bytes()[at % width]).collect();
+        let bytes: ConstantData = (0..16).map(|byte| lane(byte / width).to_le_bytes()[byte % width]).collect();
         let handle = self.func.dfg.constants.insert(bytes);
         self.ins().vconst(ty, handle)
     }
@@ -153,7 +164,7 @@ impl Simd<'_> {
     /// A constant for each lane of the group.
     pub fn constants(&mut self, ty: Type, lane: impl Fn(usize) -> u64) -> Parts {
         let each = ty.lane_count() as usize;
-        (0..self.part_count(ty)).map(|part| self.vector_constant(ty, |at| lane(part * each + at))).collect()
+        (0..self.part_count(ty)).map(|part| self.vector_constant(ty, |element| lane(part * each + element))).collect()
     }
 
     pub fn repeated(&self, vector: Piece) -> Parts {
@@ -181,6 +192,29 @@ impl Simd<'_> {
             return None;
         };
         Some(if self.type_of(piece) == I32 { i64::from(imm.bits() as i32) } else { imm.bits() })
+    }
+
+    /// The bits of a vector, if it is a constant.
+    pub fn known_bits(&self, vector: Piece) -> Option<u128> {
+        let dfg = &self.func.dfg;
+        let InstructionData::UnaryConst { constant_handle, .. } = dfg.insts[dfg.value_def(vector).inst()?] else {
+            return None;
+        };
+        Some(u128::from_le_bytes(dfg.constants.get(constant_handle).as_slice().try_into().ok()?))
+    }
+
+    /// `a & b`, which is folded for constant vectors, as masks that follow from a thread's number are.
+    pub fn both(&mut self, a: Piece, b: Piece) -> Piece {
+        match [a, b].map(|piece| self.known_bits(piece)) {
+            [Some(u128::MAX), _] | [_, Some(0)] => b,
+            [_, Some(u128::MAX)] | [Some(0), _] => a,
+            [Some(left), Some(right)] => {
+                let handle = self.func.dfg.constants.insert((left & right).to_le_bytes()[..].into());
+                let ty = self.type_of(a);
+                self.ins().vconst(ty, handle)
+            }
+            _ => self.ins().band(a, b),
+        }
     }
 
     /// An `i64` that fits, as an `i32`.
@@ -238,8 +272,13 @@ impl Simd<'_> {
     /// `test` is a `bool`, or a mask with the lanes of the others.
     pub fn choose(&mut self, test: Piece, yes: Piece, no: Piece) -> Piece {
         let ty = self.type_of(yes);
-        if ty.is_vector() && self.has_blend {
-            let (yes, no) = (self.as_integer(yes), self.as_integer(no));
+        if let Some(all @ (0 | u128::MAX)) = self.known_bits(test) {
+            return if all == 0 { no } else { yes };
+        } else if let Some(opposite) = self.before_inversion(test).filter(|_| ty.is_vector()) {
+            return self.choose(opposite, no, yes);
+        } else if ty.is_vector() && self.has_blend {
+            let blended = if ty.lane_bits() < 32 { I8X16 } else { ty.as_int() };
+            let [test, yes, no] = [test, yes, no].map(|piece| self.reinterpret(blended, piece));
             let chosen = self.ins().blendv(test, yes, no);
             return self.reinterpret(ty, chosen);
         }
@@ -255,7 +294,7 @@ impl Simd<'_> {
     /// A vector of type `ty` whose every byte is the one of `first` then `second` that `source` numbers.
     pub fn pick(&mut self, ty: Type, first: Piece, second: Piece, source: impl Fn(usize) -> usize) -> Piece {
         let same = first == second;
-        let order: ConstantData = (0..16).map(|at| (source(at) % if same { 16 } else { 32 }) as u8).collect();
+        let order: ConstantData = (0..16).map(|byte| (source(byte) % if same { 16 } else { 32 }) as u8).collect();
         let order = self.func.dfg.immediates.push(order);
         let first = self.reinterpret(I8X16, first);
         let second = if same { first } else { self.reinterpret(I8X16, second) };
@@ -266,7 +305,7 @@ impl Simd<'_> {
     /// The same, in lanes of `ty`.
     pub fn pick_lanes(&mut self, ty: Type, first: Piece, second: Piece, source: impl Fn(usize) -> usize) -> Piece {
         let width = ty.lane_type().bytes() as usize;
-        self.pick(ty, first, second, |at| source(at / width) * width + at % width)
+        self.pick(ty, first, second, |byte| source(byte / width) * width + byte % width)
     }
 
     pub fn element(&mut self, parts: &[Piece], lane: usize) -> Piece {
@@ -278,7 +317,7 @@ impl Simd<'_> {
     pub fn append(&mut self, parts: &mut Parts, lane: usize, scalar: Piece) {
         let ty = vector_of(self.type_of(scalar));
         match (lane % ty.lane_count() as usize, parts.last_mut()) {
-            (at @ 1.., Some(last)) => *last = self.ins().insertlane(*last, scalar, at as u8),
+            (element @ 1.., Some(last)) => *last = self.ins().insertlane(*last, scalar, element as u8),
             _ => parts.push(self.ins().scalar_to_vector(ty, scalar)),
         }
     }
@@ -299,8 +338,8 @@ impl Simd<'_> {
 
     pub fn map(&mut self, parts: &[Piece], mut op: impl FnMut(&mut Self, Piece) -> Piece) -> Parts {
         let mut results = Parts::new();
-        for (at, part) in parts.iter().enumerate() {
-            results.push(if at > 0 && parts[at - 1] == *part { results[at - 1] } else { op(self, *part) });
+        for (number, part) in parts.iter().enumerate() {
+            results.push(if number > 0 && parts[number - 1] == *part { results[number - 1] } else { op(self, *part) });
         }
         results
     }
@@ -311,19 +350,22 @@ impl Simd<'_> {
 
     /// The low halves of lanes of 64 bits.
     pub fn low_halves(&mut self, parts: &[Piece]) -> Parts {
-        parts.chunks(2).map(|pair| self.pick_lanes(I32X4, pair[0], pair[1], |at| 2 * at)).collect()
+        parts.chunks(2).map(|pair| self.pick_lanes(I32X4, pair[0], pair[1], |element| 2 * element)).collect()
     }
 
     /// A mask with the lanes of the vector type `like`.
     pub fn mask_for(&mut self, like: Type, mask: &[Piece]) -> Parts {
-        match (self.type_of(mask[0]).lane_bits(), like.lane_bits()) {
-            (64, 32) => self.low_halves(mask),
-            (32, 64) => {
-                let halves = mask.iter().flat_map(|part| [(*part, 0), (*part, 2)]);
-                halves.map(|(part, from)| self.pick(I64X2, part, part, |at| (from + at / 8) * 4 + at % 4)).collect()
-            }
-            _ => mask.into(),
+        let (mut mask, bytes) = (Parts::from(mask), like.lane_type().bytes() as usize);
+        while let size = self.lane_bytes(&mask)
+            && size < bytes
+        {
+            let halves = mask.iter().flat_map(|part| [(*part, 0), (*part, 8)]);
+            let doubled = |(part, from): (Piece, usize)| {
+                self.pick(vector_of_bytes(2 * size), part, part, |byte| from + byte / (2 * size) * size + byte % size)
+            };
+            mask = halves.map(doubled).collect();
         }
+        self.resized(&mask, bytes, true)
     }
 
     pub fn blend(&mut self, mask: &[Piece], yes: &[Piece], no: &[Piece]) -> Parts {
@@ -331,7 +373,7 @@ impl Simd<'_> {
         (0..yes.len()).map(|part| self.choose(mask[part], yes[part], no[part])).collect()
     }
 
-    fn fold(&mut self, parts: &[Piece], op: &impl Fn(&mut Self, Piece, Piece) -> Piece) -> Piece {
+    pub fn fold(&mut self, parts: &[Piece], op: &impl Fn(&mut Self, Piece, Piece) -> Piece) -> Piece {
         if let [only] = parts {
             return *only;
         }
@@ -341,11 +383,17 @@ impl Simd<'_> {
     }
 
     pub fn any(&mut self, mask: &[Piece]) -> Piece {
+        if mask.iter().any(|part| self.known_bits(*part).is_some_and(|bits| bits != 0)) {
+            return self.constant(I8, 1);
+        }
         let either = self.fold(mask, &|simd, a, b| simd.ins().bor(a, b));
         self.ins().vany_true(either)
     }
 
     pub fn all(&mut self, mask: &[Piece]) -> Piece {
+        if mask.iter().any(|part| self.known_bits(*part).is_some_and(|bits| bits != u128::MAX)) {
+            return self.constant(I8, 0);
+        }
         let both = self.fold(mask, &|simd, a, b| simd.ins().band(a, b));
         let bits = self.ins().vhigh_bits(I32, both);
         self.compare_with(IntCC::Equal, bits, (1 << self.type_of(both).lane_count()) - 1)
@@ -353,16 +401,11 @@ impl Simd<'_> {
 
     /// An `i32` with a bit for each lane of a mask.
     pub fn bits(&mut self, mask: &[Piece]) -> Piece {
-        let mut mask = self.mask_for(I32X4, mask);
-        if mask.len() >= 4 {
-            for _ in 0..2 {
-                mask = mask.chunks(2).map(|pair| self.ins().snarrow(pair[0], pair[1])).collect();
-            }
-        }
+        let mask = self.mask_for(if self.lanes >= 16 { I8X16 } else { I32X4 }, mask);
         let mut words = Parts::new();
-        for (at, part) in (0..).zip(mask) {
+        for (number, part) in (0..).zip(mask) {
             let bits = self.ins().vhigh_bits(I32, part);
-            words.push(self.shift_left(bits, at * self.type_of(part).lane_count()));
+            words.push(self.shift_left(bits, number * self.type_of(part).lane_count()));
         }
         self.fold(&words, &|simd, a, b| simd.ins().bor(a, b))
     }
@@ -372,8 +415,8 @@ impl Simd<'_> {
     }
 
     pub fn store_parts(&mut self, parts: &[Piece], pointer: Piece, offset: i32) {
-        for (at, part) in (0..).zip(parts) {
-            self.ins().store(MEMORY, *part, pointer, offset + 16 * at);
+        for (number, part) in (0..).zip(parts) {
+            self.ins().store(MEMORY, *part, pointer, offset + 16 * number);
         }
     }
 

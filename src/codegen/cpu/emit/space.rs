@@ -1,15 +1,15 @@
 //! The function's outline: what it loads at its start, and its walk over a stretch of the space.
 
 use super::Emitter;
-use super::blocks::Plan;
+use super::blocks::BlockPlan;
 use super::loops::Polling;
 use super::simd::{MEMORY, Piece, scalar_type};
 use super::values::Held;
 use crate::codegen::cpu::Findings;
-use crate::codegen::cpu::abi::{MARGIN, used_memories};
-use crate::codegen::cpu::deferred::Deferred;
+use crate::codegen::cpu::abi::MARGIN;
 use crate::codegen::cpu::divergence::Divergence;
 use crate::codegen::cpu::regions::Regions;
+use crate::codegen::cpu::rematerialise::Rematerialised;
 use crate::codegen::cpu::storage::Storage;
 use crate::diagnostic::with_stack;
 use crate::ir::{MemoryKind, Stmt, Value};
@@ -22,12 +22,12 @@ impl<'a> Emitter<'a> {
     pub(super) fn space(
         &mut self,
         stretch: [Piece; 3],
-        tails: &'a [(Divergence, Deferred)],
+        tails: &'a [(Divergence, Rematerialised)],
         regions: Option<&Regions<'a>>,
     ) -> Findings {
         let kernel = self.kernel;
-        for (at, parameter) in kernel.parameters.iter().enumerate() {
-            let scalar = self.word(scalar_type(self.graph.ty(*parameter)), self.layout.parameter_word(at));
+        for (number, parameter) in kernel.parameters.iter().enumerate() {
+            let scalar = self.word(scalar_type(self.graph.ty(*parameter)), self.layout.parameter_word(number));
             self.hold(*parameter, scalar);
         }
         let Some(((_, threads), regions)) = kernel.space.threads.zip(regions) else {
@@ -35,11 +35,11 @@ impl<'a> Emitter<'a> {
             self.rows(stretch, |emitter, bounds| emitter.points(bounds, tails));
             return Findings::new();
         };
-        self.storage = Storage::new(kernel, self.flow, regions, self.divergence, self.deferred, self.layout);
+        self.storage = Storage::new(kernel, self.flow, regions, self.divergence, self.remat, self.layout);
         let keeps_locals = regions.is_split();
         let local_bytes =
             self.place_memories(if keeps_locals { threads.next_multiple_of(self.simd.lanes) } else { self.simd.lanes });
-        let plan = Plan { regions, threads, local_bytes: if keeps_locals { local_bytes } else { 0 } };
+        let plan = BlockPlan { regions, threads, local_bytes: if keeps_locals { local_bytes } else { 0 } };
         self.start_threads(&plan);
         self.rows(stretch, |emitter, [first, end]| {
             let one = emitter.simd.constant(I64, 1);
@@ -54,7 +54,7 @@ impl<'a> Emitter<'a> {
 
     /// Lays out local memory for this many threads, and finds all memories. It gives the local bytes of one thread.
     fn place_memories(&mut self, threads: usize) -> usize {
-        let (kernel, used) = (self.kernel, used_memories(self.kernel));
+        let (kernel, used) = (self.kernel, self.kernel.accessed_memories());
         let mut local_bytes = 0usize;
         let mut locals = Vec::new();
         for id in &used {
@@ -71,8 +71,8 @@ impl<'a> Emitter<'a> {
         for (id, offset) in shared.fixed {
             self.memories.insert(id, (Some(self.scratch), shared_start.wrapping_add(offset as i64)));
         }
-        for (at, (id, ..)) in shared.sized.into_iter().enumerate() {
-            let offset = self.word(I64, self.layout.shared_word(at));
+        for (number, (id, ..)) in shared.sized.into_iter().enumerate() {
+            let offset = self.word(I64, self.layout.shared_word(number));
             self.memories.insert(id, (Some(self.simd.ins().iadd(self.scratch, offset)), shared_start));
         }
         for id in used {
@@ -109,8 +109,8 @@ impl<'a> Emitter<'a> {
         self.simd.def_var(start, first);
         self.simd.def_var(remaining, row_ends);
         let head = self.open_loop();
-        for (at, axis) in (0..).zip(outer) {
-            let index = self.simd.ins().load(scalar_type(self.graph.ty(axis.index)), MEMORY, self.scratch, 8 * at);
+        for (number, axis) in (0..).zip(outer) {
+            let index = self.simd.ins().load(scalar_type(self.graph.ty(axis.index)), MEMORY, self.scratch, 8 * number);
             self.hold(axis.index, index);
         }
         let (from, row_ends, width) =
@@ -121,13 +121,13 @@ impl<'a> Emitter<'a> {
         let (fewer, zero) = (self.simd.plus(row_ends, -1), self.simd.constant(I64, 0));
         self.simd.def_var(remaining, fewer);
         self.simd.def_var(start, zero);
-        for at in (0..outer.len()).rev() {
-            let index = self.simd.ins().load(I64, MEMORY, self.scratch, 8 * at as i32);
-            let (next, count) = (self.simd.plus(index, 1), self.word(I64, at));
-            self.simd.ins().store(MEMORY, next, self.scratch, 8 * at as i32);
+        for number in (0..outer.len()).rev() {
+            let index = self.simd.ins().load(I64, MEMORY, self.scratch, 8 * number as i32);
+            let (next, count) = (self.simd.plus(index, 1), self.word(I64, number));
+            self.simd.ins().store(MEMORY, next, self.scratch, 8 * number as i32);
             let is_inside = self.simd.ins().icmp(IntCC::SignedLessThan, next, count);
             self.simd.require(is_inside, false, head);
-            self.simd.ins().store(MEMORY, zero, self.scratch, 8 * at as i32);
+            self.simd.ins().store(MEMORY, zero, self.scratch, 8 * number as i32);
         }
         self.close_loop(head);
         self.simd.fall_into(done);
@@ -140,7 +140,9 @@ impl<'a> Emitter<'a> {
             let is_ready = |value: Value| self.has_scalar(value);
             let hoisted = match statement {
                 Stmt::Let(value) => self.graph.op(*value).operands().all(is_ready),
-                Stmt::Load(_, at) => may_load && !self.kernel.memory(at.memory).writable && is_ready(at.index),
+                Stmt::Load(_, address) => {
+                    may_load && !self.kernel.memory(address.memory).writable && is_ready(address.index)
+                }
                 _ => false,
             };
             if hoisted {
@@ -149,11 +151,11 @@ impl<'a> Emitter<'a> {
             } else if statement.as_check().is_none() {
                 statement.lists().for_each(|inner| with_stack(|| self.hoist(inner, false)));
             }
-            may_load &= statement.lists().next().is_none();
+            may_load &= !statement.is_compound();
         }
     }
 
-    fn points(&mut self, [first, end]: [Piece; 2], tails: &'a [(Divergence, Deferred)]) {
+    fn points(&mut self, [first, end]: [Piece; 2], tails: &'a [(Divergence, Rematerialised)]) {
         let body = &self.kernel.body;
         self.hoist(body, true);
         let before: Vec<Held> = self.held.clone();
@@ -166,10 +168,11 @@ impl<'a> Emitter<'a> {
             })
         };
         let mut rest = run(self, first);
-        for (divergence, deferred) in tails {
-            (self.divergence, self.deferred, self.simd.lanes) = (divergence, deferred, divergence.lanes);
+        for (divergence, remat) in tails {
+            (self.divergence, self.remat, self.simd.lanes) = (divergence, remat, divergence.lanes);
             self.held.clone_from(&before);
             self.variables.clear();
+            self.tail_depth = Some(self.loop_depth + 1);
             rest = run(self, rest);
         }
     }

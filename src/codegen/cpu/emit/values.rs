@@ -1,22 +1,24 @@
 //! Values and variables: a scalar for what is linear across the lanes, and vectors for the rest.
 
+use super::packed::vector_of_bytes;
 use super::simd::{MEMORY, Parts, Piece, Simd, scalar_type, vector_of, vector_type};
-use super::{Emitter, Variables};
+use super::{Emitter, Variables, stack};
 use crate::codegen::cpu::shape::{Shape, extension};
 use crate::codegen::cpu::storage::lane_bytes;
+use crate::diagnostic::bug;
 use crate::ir::{Op, Value, Var};
 use crate::types::Scalar;
 use crate::types::arithmetic::{Binary, Compare, Unary};
-use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::ir::types::{I32X4, I64};
-use cranelift_codegen::ir::{InstBuilder, StackSlotData, StackSlotKind, Type, ValueDef};
+use cranelift_codegen::cursor::FuncCursor;
+use cranelift_codegen::ir::types::{I8, I32X4};
+use cranelift_codegen::ir::{InstBuilder, Type};
 use smallvec::smallvec;
 
 #[derive(Clone)]
 pub enum Held {
-    /// It is made where it is used: a constant, a deferred value, or one that an earlier region stored.
+    /// It is made where it is used: a constant, a rematerialised value, or one that an earlier region stored.
     Nothing,
-    /// The first lane's. Like the next, it has the number of loops around its definition.
+    /// The first lane's value. The number, here and below, is the loop depth of the definition.
     Scalar(Piece, u32),
     Vectors(Parts, u32),
 }
@@ -31,16 +33,17 @@ impl Emitter<'_> {
     }
 
     pub(super) fn hold(&mut self, value: Value, scalar: Piece) {
-        self.held[value.at()] = Held::Scalar(scalar, self.loop_depth);
+        self.held[value.index()] = Held::Scalar(scalar, self.loop_depth);
     }
 
     /// Gives a value its pieces, which later regions may want too.
     pub(super) fn define(&mut self, value: Value, pieces: Parts) {
         if let Some(array) = self.storage.values.get(&value) {
-            self.store_kept(*array, self.graph.ty(value), &pieces);
+            let (array, wide) = (*array, self.unpacked(value, pieces.clone()));
+            self.store_kept(array, self.graph.ty(value), &wide);
         }
         if self.is_varying(value) {
-            self.held[value.at()] = Held::Vectors(pieces, self.loop_depth)
+            self.held[value.index()] = Held::Vectors(pieces, self.loop_depth)
         } else {
             self.hold(value, pieces[0])
         }
@@ -70,44 +73,75 @@ impl Emitter<'_> {
 
     /// The first lane of a linear value.
     pub(super) fn scalar(&mut self, value: Value) -> Piece {
-        match self.held[value.at()] {
-            Held::Scalar(scalar, _) => scalar,
-            _ => self.simd.constant(scalar_type(self.graph.ty(value)), self.graph.constant(value).unwrap_or(0)),
+        match (&self.held[value.index()], self.graph.constant(value)) {
+            (Held::Scalar(scalar, _), _) => *scalar,
+            (_, Some(bits)) => self.simd.constant(scalar_type(self.graph.ty(value)), bits),
+            (_, None) => bug!("{value} is used as a scalar where none is held"),
         }
     }
 
     /// Whether [`Emitter::scalar`] has a linear value, which it may not if another region computed it.
     pub(super) fn has_scalar(&self, value: Value) -> bool {
-        matches!(self.held[value.at()], Held::Scalar(..)) || self.graph.constant(value).is_some()
+        matches!(self.held[value.index()], Held::Scalar(..)) || self.graph.constant(value).is_some()
     }
 
-    /// All the lanes of a value of any shape.
+    /// All the lanes of a value of any shape. They are not packed.
     pub(super) fn vectors(&mut self, value: Value) -> Parts {
         let ty = self.graph.ty(value);
-        let vector = if ty == Scalar::Bool { self.mask_type } else { vector_type(ty) };
+        let parts = self.lanes_like(value, if ty == Scalar::Bool { self.mask_type } else { vector_type(ty) });
+        self.unpacked(value, parts)
+    }
+
+    /// A varying value's lanes as they are held. Any other's are made in vectors of this type.
+    pub(super) fn lanes_like(&mut self, value: Value, vector: Type) -> Parts {
+        let ty = self.graph.ty(value);
         let lane_of = |bits: u64| if ty == Scalar::Bool { bits.wrapping_neg() } else { bits };
-        if let Some(bits) = self.graph.constant(value) {
+        let settled = match self.held[value.index()] {
+            Held::Scalar(scalar, _) if ty == Scalar::Bool => self.simd.known(scalar).map(|truth| truth as u64),
+            _ => None,
+        };
+        if let Some(bits) = self.graph.constant(value).or(settled) {
             let constant = self.simd.constant(vector, lane_of(bits));
             return self.simd.repeated(constant);
         }
-        if let Some(pattern) = self.deferred.pattern(value) {
+        if let Some(pattern) = self.remat.pattern(value) {
             return self.simd.constants(vector, |lane| lane_of(pattern[lane]));
         }
-        match self.held[value.at()].clone() {
+        match self.held[value.index()].clone() {
             Held::Vectors(parts, depth) if depth == self.loop_depth => parts,
             Held::Vectors(parts, _) => {
                 parts.iter().map(|part| self.reloaded(self.simd.type_of(*part), *part)).collect()
             }
             Held::Scalar(scalar, depth) => {
-                let splat =
-                    if depth < self.loop_depth { self.reloaded(vector, scalar) } else { self.splat(vector, scalar) };
+                // The end of a row seldom repays a store that every row would make for it.
+                let repeats =
+                    self.tail_depth != Some(self.loop_depth) || self.invariants.contains_key(&(scalar, vector));
+                let splat = if depth < self.loop_depth && repeats {
+                    self.reloaded(vector, scalar)
+                } else {
+                    self.splat(vector, scalar)
+                };
                 self.spread(splat, self.shape(value))
             }
             Held::Nothing => match self.storage.values.get(&value) {
-                Some(array) if !self.deferred.is_lazy(value) => self.load_kept(*array, ty, Shape::Varying),
+                Some(array) if !self.remat.is_lazy(value) => self.load_kept(*array, ty, Shape::Varying),
+                _ if self.remat.is_for_borders(value) => self.at_border(value),
                 _ => self.operation(value, true),
             },
         }
+    }
+
+    /// Computes a value that only the borders need, and each such operand once.
+    fn at_border(&mut self, value: Value) -> Parts {
+        let operands = self.remat.operands_for_borders(self.graph, value);
+        let is_missing = |operand: &Value| matches!(self.held[operand.index()], Held::Nothing);
+        let missing: Vec<Value> = operands.into_iter().filter(is_missing).collect();
+        for operand in &missing {
+            self.held[operand.index()] = Held::Vectors(self.operation(*operand, true), self.loop_depth);
+        }
+        let parts = self.operation(value, true);
+        missing.iter().for_each(|operand| self.held[operand.index()] = Held::Nothing);
+        parts
     }
 
     /// The lanes of a linear value, from a splat of its first.
@@ -124,23 +158,15 @@ impl Emitter<'_> {
 
     /// A vector, or the splat of a scalar, that comes from outside the current loop. It is stored where it is defined
     /// and loaded where it is used, which costs next to nothing. Left to the register allocator, it would crowd out
-    /// what the loop changes, and be stored again in each round.
+    /// what the loop changes, and be stored again in each iteration.
     fn reloaded(&mut self, vector: Type, piece: Piece) -> Piece {
-        let function = &mut *self.simd.builder.func;
-        let slot = *self.invariants.entry(piece).or_insert_with(|| {
-            let slot = function.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 16, 4));
-            let (definition, is_vector) = (function.dfg.value_def(piece), function.dfg.value_type(piece).is_vector());
-            let mut cursor = match definition {
-                ValueDef::Result(instruction, _) => FuncCursor::new(function).after_inst(instruction),
-                _ => FuncCursor::new(function).at_first_insertion_point(definition.unwrap_block()),
-            };
+        let slot = *self.invariants.entry((piece, vector)).or_insert_with(|| {
+            let is_vector = self.simd.type_of(piece).is_vector();
+            let mut cursor = stack::after_definition(self.simd.builder.func, piece);
             let lanes = if is_vector { piece } else { splat_at(&mut cursor, vector, piece) };
-            let pointer = cursor.ins().stack_addr(I64, slot, 0);
-            cursor.ins().store(MEMORY, lanes, pointer, 0);
-            slot
+            stack::save(&mut cursor, lanes)
         });
-        let pointer = self.simd.ins().stack_addr(I64, slot, 0);
-        self.simd.ins().load(vector, MEMORY, pointer, 0)
+        stack::load(&mut self.simd.cursor(), vector, slot)
     }
 
     pub(super) fn pieces(&mut self, value: Value, as_vectors: bool) -> Parts {
@@ -155,17 +181,17 @@ impl Emitter<'_> {
         if wanted { lanes } else { self.simd.map(&lanes, Simd::inverted) }
     }
 
-    /// The same question about a varying `test`, put without a `!`.
+    /// Strips a negation from a varying `test`, and flips `wanted` to match.
     pub(super) fn without_negation(&self, test: Value, wanted: bool) -> (Value, bool) {
         match self.graph.op(test) {
-            Op::Unary(Unary::Not, inner) if self.deferred.is_lazy(test) => (inner, !wanted),
+            Op::Unary(Unary::Not, inner) if self.remat.is_lazy(test) => (inner, !wanted),
             _ => (test, wanted),
         }
     }
 
     pub(super) fn compute(&mut self, value: Value) {
         let is_varying = self.is_varying(value);
-        if is_varying && (self.deferred.pattern(value).is_some() || self.deferred.is_lazy(value)) {
+        if is_varying && (self.remat.pattern(value).is_some() || self.remat.is_lazy(value)) {
             if let Some(array) = self.storage.values.get(&value).copied() {
                 let lanes = self.vectors(value);
                 self.store_kept(array, self.graph.ty(value), &lanes);
@@ -177,10 +203,14 @@ impl Emitter<'_> {
     }
 
     /// Computes all the lanes, or only the first.
-    fn operation(&mut self, value: Value, as_vectors: bool) -> Parts {
+    pub(super) fn operation(&mut self, value: Value, as_vectors: bool) -> Parts {
         let graph = self.graph;
         let (ty, from) = (graph.ty(value), graph.operand_type(value));
         match graph.op(value) {
+            _ if let Some(lane) = self.divergence.packing.value(value) => self.packed_operation(value, lane),
+            Op::Cast(a) if as_vectors && self.simd.converts_halves && [ty, from].contains(&Scalar::F16) => {
+                self.convert_f16(a)
+            }
             Op::Unary(op, a) => {
                 let a = self.pieces(a, as_vectors);
                 self.simd.map(&a, |simd, a| simd.unary(op, ty, a))
@@ -207,8 +237,7 @@ impl Emitter<'_> {
                     simd.wrap(ty, bits)
                 })
             }
-            // No legal kernel computes any of these.
-            Op::Constant(_) | Op::Input(_) | Op::Bound | Op::Approximate(..) => self.zeros(ty, as_vectors),
+            Op::Constant(_) | Op::Input(_) | Op::Bound | Op::Approximate(..) => bug!("the CPU cannot compute {value}"),
         }
     }
 
@@ -224,12 +253,19 @@ impl Emitter<'_> {
     }
 
     fn binary(&mut self, op: Binary, ty: Scalar, [a, b]: [Value; 2], as_vectors: bool) -> Parts {
-        let swaps = matches!(op, Binary::Min | Binary::Max | Binary::Mul) && self.graph.constant(a).is_some();
+        let swaps =
+            matches!(op, Binary::Min | Binary::Max | Binary::Mul | Binary::MulHi) && self.graph.constant(a).is_some();
         let (a, b) = if swaps { (b, a) } else { (a, b) };
         let known = self.graph.constant(b);
         if matches!(op, Binary::Shl | Binary::Shr) && self.shape(b).is_uniform() {
             let (a, count) = (self.pieces(a, as_vectors), self.scalar(b));
             return self.simd.map(&a, |simd, a| simd.binary(op, ty, a, count, known));
+        }
+        if let (Binary::MulHi, Scalar::U32, Some(factor), true) = (op, ty, known, as_vectors)
+            && self.graph.range(a).fits(Scalar::U16)
+        {
+            let a = self.vectors(a);
+            return self.simd.map(&a, |simd, a| simd.short_high_product(a, factor as i64));
         }
         let [a, b] = self.pair([a, b], as_vectors);
         self.simd.zip(&a, &b, |simd, a, b| simd.binary(op, ty, a, b, known))
@@ -272,6 +308,15 @@ impl Emitter<'_> {
         (0..count).map(|_| self.simd.declare_var(piece)).collect()
     }
 
+    pub(super) fn declare_vectors(&mut self, vector: Type) -> Variables {
+        (0..self.simd.part_count(vector)).map(|_| self.simd.declare_var(vector)).collect()
+    }
+
+    /// The vector of a variable whose lanes are packed.
+    fn packed_variable(&self, variable: Var) -> Option<Type> {
+        self.divergence.packing.variable(variable).map(|lane| vector_of_bytes(lane.size()))
+    }
+
     pub(super) fn read(&mut self, variables: &Variables) -> Parts {
         variables.iter().map(|variable| self.simd.use_var(*variable)).collect()
     }
@@ -283,13 +328,16 @@ impl Emitter<'_> {
     }
 
     pub(super) fn variable_kind(&self, variable: Var) -> (Scalar, Shape) {
-        (self.kernel.variables[variable.0 as usize], self.divergence.variable(variable))
+        (self.kernel.variables[variable.index()], self.divergence.variable(variable))
     }
 
     pub(super) fn registers(&mut self, variable: Var) -> Variables {
         if !self.variables.contains_key(&variable) {
             let (ty, shape) = self.variable_kind(variable);
-            let declared = self.declare(ty, shape == Shape::Varying);
+            let declared = match self.packed_variable(variable) {
+                Some(vector) => self.declare_vectors(vector),
+                None => self.declare(ty, shape == Shape::Varying),
+            };
             self.variables.insert(variable, declared);
         }
         self.variables[&variable].clone()
@@ -297,7 +345,7 @@ impl Emitter<'_> {
 
     /// The array in which a variable is, if it is not in registers.
     fn residence(&self, variable: Var) -> Option<usize> {
-        self.storage.variables.get(&variable).copied().filter(|_| !self.cached.contains(&variable))
+        self.storage.variables.get(&variable).copied().filter(|_| self.cached.binary_search(&variable).is_err())
     }
 
     pub(super) fn content(&mut self, variable: Var) -> Parts {
@@ -315,7 +363,10 @@ impl Emitter<'_> {
     }
 
     pub(super) fn set(&mut self, variable: Var, value: Value, spares_idle: bool) {
-        let mut pieces = self.pieces(value, self.divergence.variable(variable) == Shape::Varying);
+        let mut pieces = match self.divergence.packing.variable(variable) {
+            Some(lane) => self.packed(value, lane.size()),
+            None => self.pieces(value, self.divergence.variable(variable) == Shape::Varying),
+        };
         if let Some(mask) = self.mask.lanes().filter(|_| spares_idle).cloned() {
             let old = self.content(variable);
             if old.len() != pieces.len() {
@@ -343,22 +394,29 @@ impl Emitter<'_> {
     /// Whether an integer that fills its lanes is one more than these vectors.
     fn is_successor(&self, value: Value, vectors: &Parts) -> bool {
         let (Op::Binary(Binary::Add, a, b), ty) = (self.graph.op(value), self.graph.ty(value)) else { return false };
-        let is_same = matches!(&self.held[a.at()], Held::Vectors(own, _) if own == vectors);
+        let is_same = matches!(&self.held[a.index()], Held::Vectors(held, _) if held == vectors);
         is_same && ty.is_int() && ty.size() >= 4 && self.graph.constant(b) == Some(1)
     }
 
-    /// Cuts variables off from what they held, which would otherwise stay in registers only to be blended away.
+    /// Zeroes dead variables. A masked assignment blends with the old value, which would otherwise stay live.
     pub(super) fn clear(&mut self, variables: &[Var]) {
         for variable in variables {
             let ((ty, shape), registers) = (self.variable_kind(*variable), self.registers(*variable));
-            let zeros = self.zeros(ty, shape == Shape::Varying);
+            let zeros = match self.packed_variable(*variable) {
+                Some(vector) => Parts::from_elem(self.simd.constant(vector, 0), registers.len()),
+                None => self.zeros(ty, shape == Shape::Varying),
+            };
             self.write(&registers, &zeros);
         }
     }
 }
 
 fn splat_at(cursor: &mut FuncCursor, vector: Type, scalar: Piece) -> Piece {
-    let is_bool = cursor.func.dfg.value_type(scalar) != vector.lane_type();
-    let lane = if is_bool { cursor.ins().bmask(vector.lane_type(), scalar) } else { scalar };
+    let (from, lane) = (cursor.func.dfg.value_type(scalar), vector.lane_type());
+    let lane = match from {
+        I8 => cursor.ins().bmask(lane, scalar),
+        _ if from != lane => cursor.ins().ireduce(lane, scalar),
+        _ => scalar,
+    };
     cursor.ins().splat(vector, lane)
 }

@@ -1,9 +1,9 @@
 //! How launches end, and how they share the threads.
 
-use super::super::thread_count;
-use super::{Call, Data, cpu, devices};
-use crate::device::Observer;
-use crate::diagnostic::{Diagnostic, ErrorKind};
+use super::{Call, Data, RUNNING, cpu, devices};
+use crate::device::{MemoryError, Observer};
+use crate::diagnostic::ErrorKind;
+use crate::{codegen, ir};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -15,7 +15,7 @@ fn on_words(rest: &str, len: usize, counts: &[u64]) -> Call {
 fn a_fault_names_the_lane_that_has_it() {
     let call = on_words("for i in 0..n { if i % 2 == 1 { a[if i == 21 { -4 } else { i }] = 1; } }", 64, &[64]);
     let wanted = call.on_debug().err().unwrap();
-    assert!(wanted.notes[0].contains("i = 21"));
+    assert!(format!("{wanted:?}").contains("i = 21"));
     devices().iter().for_each(|device| assert_eq!(call.on(device).err().as_ref(), Some(&wanted)));
 }
 
@@ -58,7 +58,7 @@ fn a_fault_ends_the_blocks_that_wait_for_it() {
         while atomic_load(a[2]) == 0 {}
     }";
     let error = on_words(rest, 16, &[16]).on(&cpu(None, false)).err().unwrap();
-    assert!(error.message.contains("gave up"), "{}", error.message);
+    assert!(error.to_string().contains("gave up"), "{error}");
 }
 
 #[test]
@@ -85,8 +85,9 @@ fn each_active_lane_prints_once_and_a_failed_print_stops_the_launch() {
         call.observed(&*code, Observer { print: &print, cancel }).unwrap();
         lines.lock().sort();
         assert_eq!(*lines.lock(), ["-1 1.0 false", "-10 10.0 false", "-19 19.0 true"]);
-        let refused = call.observed(&*code, Observer { print: &|_| Err(Diagnostic::fault("closed")), cancel });
-        assert_eq!(refused.err().unwrap().message, "closed");
+        let refused =
+            call.observed(&*code, Observer { print: &|_| Err(MemoryError::HostExhausted { bytes: 7 }.into()), cancel });
+        assert_eq!(refused.err(), Some(MemoryError::HostExhausted { bytes: 7 }.into()));
     }
 }
 
@@ -122,9 +123,16 @@ fn large_local_arrays_need_no_large_stack() {
 }
 
 #[test]
-fn a_bad_thread_count_is_refused() {
-    assert_eq!(thread_count(" 12 ").unwrap().get(), 12);
-    for text in ["0", "-1", "many", "4097"] {
-        assert_eq!(thread_count(text).unwrap_err().kind, ErrorKind::Refused);
-    }
+fn each_stage_of_compiling_polls_for_a_cancel() {
+    let (raw, cancel) = (on_words("for i in 0..n { a[i] += 1; }", 1, &[1]).raw, &AtomicBool::new(true));
+    let (legal, target) = (ir::legalise(&raw, &RUNNING).unwrap(), cpu(None, false).target);
+    let tensor_cores = codegen::cuda::TensorCores::Software;
+    let gpu = codegen::cuda::Target { max_parameters: usize::MAX, shared_bytes: 0, tensor_cores };
+    let errors = [
+        ir::Plan::new(&raw, &ir::SpecialisationKey::typical(&raw), false, cancel).err(),
+        codegen::cuda::generate(&raw, &gpu, cancel).err(),
+        codegen::cpu::generate(&legal, &target, cancel).err(),
+        super::super::compile_serial(&raw, cancel).err(),
+    ];
+    assert_eq!(errors.map(|error| error.map(|error| error.kind)), [Some(ErrorKind::Cancelled); 4]);
 }

@@ -1,18 +1,20 @@
 //! Runs kernels on `cpu`, in each number of lanes and on the oldest processor, and compares them with `debug`.
 
 mod choices;
+#[cfg(unix)]
+mod guarded;
 mod launches;
 mod operations;
 mod programs;
 mod random;
 
-use super::{Cpu, Pool};
+use super::{Cpu, Pool, Size};
 use crate::check::Program;
 use crate::codegen::cpu::Target;
 use crate::device::debug::Debug;
-use crate::device::{Code, Device, Launch, Observer, StreamId};
-use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{Facts, Kernel, Plan};
+use crate::device::{Budget, Code, Device, Launch, Observer, StreamId};
+use crate::diagnostic::{Cancellation, Result};
+use crate::ir::{Kernel, Plan, SpecialisationKey};
 use crate::lower;
 use std::num::NonZeroUsize;
 use std::path::Path;
@@ -21,19 +23,23 @@ use std::sync::atomic::AtomicBool;
 
 /// The raw form of the kernel `k`, whose parameters are views of rank 1 and whose ranges start at 0.
 fn lowered(source: &str) -> Result<Kernel> {
-    let mut program = Program::new(|_| Err(Diagnostic::fault("no constants")), |_| Err("no files".into()));
+    // The checker tries to compute some expressions, and does without if it cannot.
+    let mut program = Program::new(|_| Err(Cancellation::Interrupted.into()), |_| unreachable!("no files"), || false);
     let (module, file) = (program.new_module(Path::new("")), program.sources.add("k.gk", source).0);
-    let script = program.check(module, file, &|_| None);
+    let script = program.check(module, file, &|_| None, |_, _| vec![]);
     let script = script.unwrap_or_else(|errors| panic!("{}\n{source}", errors[0].render(&program.sources, false)));
     let body = script.checked.iter().find(|instance| &**instance.def.name() == "k").unwrap().body()?;
-    let context = lower::Context { approximate: false, specialise: &mut |_, _| Err(Diagnostic::fault("no variants")) };
+    let never = false.into();
+    let context = lower::Context::plain(&never);
     lower::kernel(body, &lower::typical(body, &[])?, context)
 }
 
+/// A cancel flag that nothing sets.
+static RUNNING: AtomicBool = AtomicBool::new(false);
+
 fn cpu(lanes: Option<usize>, is_oldest: bool) -> Cpu {
-    let oldest = || Target::new(cranelift_native::builder_with_options(false).unwrap());
-    let target = if is_oldest { oldest() } else { Target::host() };
-    Cpu { target: Target { lanes, ..target.unwrap() }, pool: Arc::new(Pool::new(NonZeroUsize::new(3))) }
+    let target = Target::new(cranelift_native::builder_with_options(!is_oldest).unwrap(), lanes);
+    Cpu { target, pool: Arc::new(Pool::new(Size::Exactly(NonZeroUsize::new(3).unwrap()))) }
 }
 
 /// A view's content, in words so that it is aligned for any scalar.
@@ -55,8 +61,8 @@ impl Data {
         Data::new(size, vec![0; len])
     }
 
-    fn get(&self, at: usize) -> u64 {
-        self.words[at * self.size / 8] >> (at * self.size % 8 * 8) & u64::MAX >> (64 - 8 * self.size)
+    fn get(&self, index: usize) -> u64 {
+        self.words[index * self.size / 8] >> (index * self.size % 8 * 8) & u64::MAX >> (64 - 8 * self.size)
     }
 }
 
@@ -81,25 +87,39 @@ impl Call {
     /// The code makes no use of what alignment the views have.
     fn compile(&self, device: &Cpu) -> Arc<dyn Code> {
         let inputs = self.inputs();
-        let plan = Plan::new(&self.raw, &Facts::of(&self.raw, &inputs, &vec![8; self.views.len()])).unwrap();
-        device.compile(&plan.optimised(plan.holding(&inputs))).unwrap()
+        let plan = Plan::new(
+            &self.raw,
+            &SpecialisationKey::of(&self.raw, &inputs, &vec![8; self.views.len()]),
+            false,
+            &RUNNING,
+        )
+        .unwrap();
+        device.compile(&plan.optimise(plan.holding(&inputs), &RUNNING).unwrap(), &RUNNING).unwrap()
+    }
+
+    /// # Safety
+    /// Each buffer is a whole view of its own.
+    unsafe fn launch(&self, code: &dyn Code, buffers: &[u64], observer: Observer) -> Result<()> {
+        let origin = self.raw.sites.sites.first().map(|site| site.span).unwrap_or_default();
+        let launch =
+            Launch { stream: StreamId::default(), inputs: &self.inputs(), buffers, origin, calls: &[], observer };
+        // SAFETY: the code was compiled for these inputs, and the caller vouches for the buffers.
+        unsafe { code.launch(&launch) }
     }
 
     fn observed(&self, code: &dyn Code, observer: Observer) -> Result<Vec<Data>> {
-        let (inputs, mut views) = (self.inputs(), self.views.clone());
+        let mut views = self.views.clone();
         let buffers: Vec<u64> = views.iter_mut().map(|view| view.words.as_mut_ptr() as u64).collect();
-        let origin = self.raw.sites.sites.first().map(|site| site.span).unwrap_or_default();
-        let launch = Launch { stream: StreamId::default(), inputs: &inputs, buffers: &buffers, origin, observer };
-        // SAFETY: the code was compiled for these inputs, and each buffer is a whole view of its own.
-        unsafe { code.launch(&launch) }.map(|()| views)
+        // SAFETY: the buffers are those of the views.
+        unsafe { self.launch(code, &buffers, observer) }.map(|()| views)
     }
 
     fn run(&self, code: &dyn Code) -> Result<Vec<Data>> {
-        self.observed(code, Observer { print: &|_| Ok(()), cancel: &AtomicBool::new(false) })
+        self.observed(code, Observer { print: &|_| Ok(()), cancel: &RUNNING })
     }
 
     fn on_debug(&self) -> Result<Vec<Data>> {
-        self.run(&*Debug {}.compile(&self.raw)?)
+        self.run(&*Debug { budget: Budget::new(usize::MAX) }.compile(&self.raw, &RUNNING)?)
     }
 
     fn on(&self, device: &Cpu) -> Result<Vec<Data>> {
@@ -109,29 +129,6 @@ impl Call {
 
 /// Each number of lanes, and the oldest processor.
 fn devices() -> Vec<Cpu> {
-    [1, 4, 8, 16]
-        .into_iter()
-        .map(|lanes| cpu(Some(lanes), false))
-        .chain([1, 8].map(|lanes| cpu(Some(lanes), true)))
-        .collect()
-}
-
-/// SplitMix64.
-struct Random(u64);
-
-impl Random {
-    fn next(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ mixed >> 31
-    }
-
-    fn below(&mut self, end: usize) -> usize {
-        self.next() as usize % end
-    }
-
-    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len())].clone()
-    }
+    let kinds = [(1, false), (4, false), (8, false), (16, false), (1, true), (8, true)];
+    kinds.map(|(lanes, is_oldest)| cpu(Some(lanes), is_oldest)).into()
 }

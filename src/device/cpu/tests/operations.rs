@@ -1,11 +1,11 @@
-//! Every operation on every scalar type, at its edges.
+//! Every operation on every scalar type, index its edges.
 
-use super::{Call, Data, Random, devices};
+use super::{Call, Data, devices};
 use crate::types::Scalar;
 
 fn edges(ty: Scalar) -> Vec<u64> {
-    let mut random = Random(1);
-    let noise: Vec<u64> = (0..8).map(|_| random.next()).collect();
+    let mut random = fastrand::Rng::with_seed(1);
+    let noise: Vec<u64> = (0..8).map(|_| random.u64(..)).collect();
     if !ty.is_float() {
         let powers =
             [7, 8, 15, 16, 24, 31, 32, 53, 63].into_iter().flat_map(|bit| [(1 << bit) - 1, 1 << bit, (1 << bit) + 1]);
@@ -14,13 +14,8 @@ fn edges(ty: Scalar) -> Vec<u64> {
     }
     let powers = [-24, -14, 8, 16, 31, 32, 63, 64].map(|exponent| 2f64.powi(exponent));
     let sizes = [0.0, 0.5, 1.0, 1.5, 2.5, 0.1, 127.5, 65519.9, 65520.0, 3e9, 1e300, f64::NAN].into_iter().chain(powers);
-    sizes
-        .flat_map(|size| [size, -size])
-        .map(|number| ty.round_from(number))
-        .chain([1])
-        .chain(noise)
-        .map(|bits| ty.wrap(bits))
-        .collect()
+    let numbers = sizes.flat_map(|size| [size, -size]).map(|number| ty.round_from(number));
+    numbers.chain([1]).chain(noise).map(|bits| ty.wrap(bits)).collect()
 }
 
 /// Each expression is of `a` and `b`, which run through all pairs of `operands`, and has type `to`.
@@ -28,7 +23,7 @@ fn compare_on(operands: [Vec<u64>; 2], from: Scalar, to: Scalar, expressions: &[
     let count = operands[0].len() * operands[1].len();
     let pairs = || operands[0].iter().flat_map(|a| operands[1].iter().map(|b| (*a, *b)));
     let stores: String =
-        expressions.iter().enumerate().map(|(at, text)| format!("out[{at} * n + i] = {text};\n")).collect();
+        expressions.iter().enumerate().map(|(index, text)| format!("out[{index} * n + i] = {text};\n")).collect();
     let source = format!(
         "kernel k(x: &[{from}; n], y: &[{from}; n], out: &mut [{to}]) for i in 0..n {{ let (a, b) = (x[i], y[i]); {stores} }}"
     );
@@ -37,13 +32,13 @@ fn compare_on(operands: [Vec<u64>; 2], from: Scalar, to: Scalar, expressions: &[
     let wanted = call.on_debug().unwrap().remove(2);
     for device in devices() {
         let found = call.on(&device).unwrap().remove(2);
-        for at in (0..wanted.len).filter(|at| wanted.get(*at) != found.get(*at)) {
-            let [wanted, found] = [&wanted, &found].map(|data| data.get(at));
+        for index in (0..wanted.len).filter(|index| wanted.get(*index) != found.get(*index)) {
+            let [wanted, found] = [&wanted, &found].map(|data| data.get(index));
             assert!(
                 to.is_float() && to.to_f64(wanted).is_nan() && to.to_f64(found).is_nan(),
                 "{from}: `{}` of {:x?} is {found:x}, not {wanted:x}, in {:?} lanes",
-                expressions[at / count],
-                pairs().nth(at % count),
+                expressions[index / count],
+                pairs().nth(index % count),
                 device.target.lanes
             );
         }
@@ -60,19 +55,10 @@ fn types(wanted: fn(Scalar) -> bool) -> impl Iterator<Item = Scalar> {
 
 #[test]
 fn integer_operations() {
-    for ty in types(Scalar::is_int) {
-        compare(ty, ty, "a + b; a - b; a * b; a & b; a | b; a ^ b; !a; a << b; a >> b; a << 3; a >> 5; a << n; a >> n");
-        compare(
-            ty,
-            ty,
-            "min(a, b); max(a, b); abs(a); mul_hi(a, b); count_ones(a); leading_zeros(a); trailing_zeros(a)",
-        );
-        compare(
-            ty,
-            ty,
-            "if b == 0 { 0 } else { a / b }; if b == 0 { 0 } else { a % b }; if a < b { a } else { 7 }; a * 8",
-        );
-    }
+    let expressions = "a + b; a - b; a * b; a & b; a | b; a ^ b; !a; a << b; a >> b; a << 3; a >> 5; a << n; a >> n
+        min(a, b); max(a, b); abs(a); mul_hi(a, b); count_ones(a); leading_zeros(a); trailing_zeros(a)
+        if b == 0 { 0 } else { a / b }; if b == 0 { 0 } else { a % b }; if a < b { a } else { 7 }; a * 8";
+    types(Scalar::is_int).for_each(|ty| expressions.lines().for_each(|line| compare(ty, ty, line)));
 }
 
 #[test]
@@ -86,23 +72,10 @@ fn division_by_constants() {
 
 #[test]
 fn float_operations() {
-    for ty in types(Scalar::is_float) {
-        compare(
-            ty,
-            ty,
-            "a + b; a - b; a * b; a / b; a % b; -a; abs(a); sqrt(a); floor(a); ceil(a); trunc(a); round(a)",
-        );
-        compare(
-            ty,
-            ty,
-            "min(a, b); max(a, b); min(a, 0.0); max(a, 0.0); min(-0.0, a); max(a, -0.0); min(a, 1.0); fma(a, b, a)",
-        );
-        compare(
-            ty,
-            ty,
-            "if a < b { a } else { b }; if a < b { b } else { a }; if a > b { a } else { b }; if a > b { b } else { a }",
-        );
-    }
+    let expressions = "a + b; a - b; a * b; a / b; a % b; -a; abs(a); sqrt(a); floor(a); ceil(a); trunc(a); round(a)
+        min(a, b); max(a, b); min(a, 0.0); max(a, 0.0); min(-0.0, a); max(a, -0.0); min(a, 1.0); fma(a, b, a)
+        if a < b { a } else { b }; if a < b { b } else { a }; if a > b { a } else { b }; if a > b { b } else { a }";
+    types(Scalar::is_float).for_each(|ty| expressions.lines().for_each(|line| compare(ty, ty, line)));
 }
 
 #[test]
@@ -118,9 +91,7 @@ fn casts() {
     for from in types(|_| true) {
         for to in types(|ty| ty != Scalar::Bool) {
             let mut expressions = vec![format!("a as {to}")];
-            if from.size() == to.size() && from.is_int() && to.is_float()
-                || from.size() == to.size() && from.is_float() && to.is_int()
-            {
+            if from.size() == to.size() && from != Scalar::Bool && from.is_float() != to.is_float() {
                 expressions.push(format!("bitcast::<{to}>(a)"));
             }
             compare_on([edges(from), vec![0]], from, to, &expressions);
@@ -164,10 +135,10 @@ fn atomic_operations() {
         if !ty.is_float() {
             body += "old[n + i] = atomic_cas(&mut own[i], atomic_load(own[i]), !v); atomic_cas(&mut own[i], v, v);";
         }
-        for (at, name) in names.iter().enumerate() {
+        for (index, name) in names.iter().enumerate() {
             body += &format!(
-                "atomic_{name}(&mut all[{at}], v); if i % 3 == 1 {{ atomic_{name}(&mut all[8 + {at}], v); }}
-                atomic_{name}(&mut all[16 + 8 * (i % 5) + {at}], v); old[({at} + 2) * n + i] = atomic_{name}(&mut own[i], v);"
+                "atomic_{name}(&mut all[{index}], v); if i % 3 == 1 {{ atomic_{name}(&mut all[8 + {index}], v); }}
+                atomic_{name}(&mut all[16 + 8 * (i % 5) + {index}], v); old[({index} + 2) * n + i] = atomic_{name}(&mut own[i], v);"
             );
         }
         let source =

@@ -1,14 +1,15 @@
 //! Random control flow. `GK_TEST_PROGRAMS` asks for more programs than the few that run by default.
 
 use super::random::{SLOTS, Writer};
-use super::{Call, Data, Random, devices, lowered};
+use super::{Call, Data, devices, lowered};
 
 fn compare_programs(thread_counts: &[usize]) {
     let programs = std::env::var("GK_TEST_PROGRAMS").map_or(60, |count| count.parse().unwrap());
     let (devices, mut compared) = (devices(), 0);
     for seed in 0..programs {
-        let mut random = Random(!seed);
-        let (threads, rows, width) = (random.pick(thread_counts), 3, random.pick(&[5, 32, 45, 70]));
+        let mut random = fastrand::Rng::with_seed(!seed);
+        let (threads, rows, width) =
+            (*random.choice(thread_counts).unwrap(), 3, random.choice([5, 32, 45, 70]).unwrap());
         let source = Writer::new(seed, threads).kernel(rows);
         // The uniformity check refuses some.
         let Ok(raw) = lowered(&source) else { continue };
@@ -17,11 +18,11 @@ fn compare_programs(thread_counts: &[usize]) {
         } else {
             (rows * threads, vec![rows as u64])
         };
-        let x = Data::new(8, (0..n).map(|_| random.next() % 40));
+        let x = Data::new(8, (0..n).map(|_| random.u64(..) % 40));
         let call = Call { raw, views: vec![x, Data::zeros(8, SLOTS * n), Data::zeros(8, 4)], counts };
-        let wanted = call.on_debug().unwrap_or_else(|error| panic!("{}\n{source}", error.message));
+        let wanted = call.on_debug().unwrap_or_else(|error| panic!("{error}\n{source}"));
         for device in &devices {
-            let found = call.on(device).unwrap_or_else(|error| panic!("{}\n{source}", error.message));
+            let found = call.on(device).unwrap_or_else(|error| panic!("{error}\n{source}"));
             let agrees = wanted.iter().zip(&found).all(|(wanted, found)| wanted.words == found.words);
             assert!(agrees, "program {seed} differs in {:?} lanes, with n = {n}:\n{source}", device.target.lanes);
         }

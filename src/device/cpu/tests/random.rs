@@ -1,6 +1,6 @@
 //! Writes random kernels that have no race and no fault.
 
-use super::Random;
+use fastrand::Rng;
 
 /// Each point or thread writes only this many elements of `out`, which are its own.
 pub const SLOTS: usize = 12;
@@ -10,7 +10,7 @@ const VARIABLES: &str = "let mut a = i; let mut b = x[i]; let mut c = 3; let mut
 const RESULTS: &str = "out[i] += a + 3 * b + 5 * c + w as i64 + s as i64 + f as i64 + p as i64 + own[i % 5];";
 
 pub struct Writer {
-    random: Random,
+    random: Rng,
     /// The indices of the loops around the current statement.
     indices: Vec<String>,
     names: usize,
@@ -20,7 +20,7 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(seed: u64, threads: usize) -> Writer {
-        Writer { random: Random(seed), indices: Vec::new(), names: 0, threads }
+        Writer { random: Rng::with_seed(seed), indices: Vec::new(), names: 0, threads }
     }
 
     /// Its space is `rows` by `n / rows` points, or `n / threads` blocks.
@@ -37,46 +37,47 @@ impl Writer {
         format!("{head} {start}\n{VARIABLES}\n{body}{early}{RESULTS}\n}}")
     }
 
+    fn pick<T: Copy, const N: usize>(&mut self, choices: [T; N]) -> T {
+        choices[self.random.usize(..N)]
+    }
+
     fn uniform(&mut self) -> String {
-        self.random.pick(&["0", "1", "2", "3", "5", "8", "16", "32", "r", "(n % 7)", "x[r]"]).into()
+        self.pick(["0", "1", "2", "3", "5", "8", "16", "32", "r", "(n % 7)", "x[r]"]).into()
     }
 
     fn number(&mut self, depth: u32) -> String {
-        if depth == 0 || self.random.below(4) == 0 {
-            return match self.random.below(4) {
+        if depth == 0 || self.random.usize(..4) == 0 {
+            return match self.random.usize(..4) {
                 0 => self.uniform(),
-                1 if !self.indices.is_empty() => self.random.pick(&self.indices),
-                _ => self.random.pick(&["a", "b", "c", "t", "t", "i", "(w as i64)", "(s as i64)", "(f as i64)"]).into(),
+                1 if !self.indices.is_empty() => self.random.choice(&self.indices).unwrap().clone(),
+                _ => self.pick(["a", "b", "c", "t", "t", "i", "(w as i64)", "(s as i64)", "(f as i64)"]).into(),
             };
         }
         let (left, right, constant) =
-            (self.number(depth - 1), self.number(depth - 1), self.random.pick(&[2, 3, 8, 16, 24, 32]));
-        match self.random.below(12) {
-            0..3 => format!("({left} {} {right})", self.random.pick(&["+", "-", "*", "&", "|", "^"])),
-            3..6 => format!("({left} {} {constant})", self.random.pick(&["+", "-", "*", "/", "%", "&", "^", "|"])),
-            6 => format!("({left} {})", self.random.pick(&["& 31", "& 7", ">> 3", ">> 4", "<< 1"])),
+            (self.number(depth - 1), self.number(depth - 1), self.pick([2, 3, 8, 16, 24, 32]));
+        match self.random.usize(..12) {
+            0..3 => format!("({left} {} {right})", self.pick(["+", "-", "*", "&", "|", "^"])),
+            3..6 => format!("({left} {} {constant})", self.pick(["+", "-", "*", "/", "%", "&", "^", "|"])),
+            6 => format!("({left} {})", self.pick(["& 31", "& 7", ">> 3", ">> 4", "<< 1"])),
             7 => format!("x[({left} & 0xffff) % n]"),
-            8 => format!("x[{}]", self.random.pick(&["i", "n - 1 - i", "max(i - 2, 0)", "i / 2", "t"])),
+            8 => format!("x[{}]", self.pick(["i", "n - 1 - i", "max(i - 2, 0)", "i / 2", "t"])),
             9 => format!("own[({left} & 0xff) % 5]"),
-            10 => format!("({left} as {} as i64)", self.random.pick(&["i32", "u32", "i16"])),
+            10 => format!("({left} as {} as i64)", self.pick(["i32", "u32", "i16"])),
             _ => format!("(if {} {{ {left} }} else {{ {right} }})", self.test(depth - 1)),
         }
     }
 
     fn test(&mut self, depth: u32) -> String {
-        let compare = self.random.pick(&["<", "<=", ">", ">=", "==", "!="]);
-        match self.random.below(9) {
+        let compare = self.pick(["<", "<=", ">", ">=", "==", "!="]);
+        match self.random.usize(..9) {
             0 => "p".into(),
-            1 if depth > 0 => format!(
-                "({} {} {})",
-                self.test(depth - 1),
-                self.random.pick(&["&&", "||", "&", "|"]),
-                self.test(depth - 1)
-            ),
+            1 if depth > 0 => {
+                format!("({} {} {})", self.test(depth - 1), self.pick(["&&", "||", "&", "|"]), self.test(depth - 1))
+            }
             2 if depth > 0 => format!("!{}", self.test(depth - 1)),
             3 => format!("({} {compare} {})", self.uniform(), self.uniform()),
             4 | 5 => {
-                format!("({} {compare} {})", self.random.pick(&["t", "i", "t - 3", "40 - t", "2 * t"]), self.uniform())
+                format!("({} {compare} {})", self.pick(["t", "i", "t - 3", "40 - t", "2 * t"]), self.uniform())
             }
             6 => format!("({} % 3 {compare} 1)", self.number(depth)),
             _ => format!("({} {compare} {})", self.number(depth), self.number(depth)),
@@ -97,24 +98,24 @@ impl Writer {
     }
 
     fn list(&mut self, depth: u32, in_loop: bool) -> String {
-        (0..1 + self.random.below(3)).map(|_| self.statement(depth, in_loop) + "\n").collect()
+        (0..1 + self.random.usize(..3)).map(|_| self.statement(depth, in_loop) + "\n").collect()
     }
 
     fn statement(&mut self, depth: u32, in_loop: bool) -> String {
         let (number, test) = (self.number(2), self.test(1));
-        match self.random.below(if depth == 0 { 9 } else { 18 }) {
-            0..3 => format!("{} {} {number};", self.random.pick(&["a", "b", "c"]), self.random.pick(&["=", "+="])),
+        match self.random.usize(..if depth == 0 { 9 } else { 18 }) {
+            0..3 => format!("{} {} {number};", self.pick(["a", "b", "c"]), self.pick(["=", "+="])),
             3 => format!("w = w * 3 + {number} as i32; s ^= w as u8;"),
-            4 if self.random.below(4) == 0 => {
+            4 if self.random.usize(..4) == 0 => {
                 let mix = format!("(mul_hi(h, x[(h & 0xff) % n] - h) >> h) ^ {number} ^ h");
                 format!("{{ let mut h = b; if {test} {{ {} a = h; }} c += h; }}", format!("h = {mix};").repeat(6))
             }
             4 => format!("p = {test}; f = f * 0.5 + ({number} % 100) as f32;"),
             5 => format!("own[({} & 0xff) % 5] += {number};", self.number(1)),
-            6 => format!("out[{} * n + i] += {number};", 1 + self.random.below(3)),
+            6 => format!("out[{} * n + i] += {number};", 1 + self.random.usize(..3)),
             7 => format!(
                 "out[{}] += {number};",
-                self.random.pick(&["4 * n + 3 * i + 1", "8 * n - 1 - i", "8 * n + 4 * i + (b & 3)"])
+                self.pick(["4 * n + 3 * i + 1", "8 * n - 1 - i", "8 * n + 4 * i + (b & 3)"])
             ),
             8 => format!("atomic_add(&mut counts[{} & 3], {number});", self.number(0)),
             9 | 10 => format!("if {test} {{ {} }}", self.list(depth - 1, in_loop)),
@@ -124,8 +125,8 @@ impl Writer {
                 self.list(depth - 1, in_loop)
             ),
             12..15 => {
-                let exit = if in_loop { self.random.pick(&["break", "continue", "break", "return"]) } else { "return" };
-                let before = if self.random.below(2) == 0 { self.list(depth - 1, in_loop) } else { String::new() };
+                let exit = if in_loop { self.pick(["break", "continue", "break", "return"]) } else { "return" };
+                let before = if self.random.usize(..2) == 0 { self.list(depth - 1, in_loop) } else { String::new() };
                 let rarely = if exit == "return" { format!("&& {} % 4 == 1", self.number(1)) } else { String::new() };
                 format!("if {test} {rarely} {{ {before} {exit}; }}")
             }
@@ -140,12 +141,11 @@ impl Writer {
                     "t..t + 2",
                     "0..t / 16",
                 ];
-                let (range, (name, body)) =
-                    (self.random.pick(&ranges), self.with_index(|own| own.list(depth - 1, true)));
+                let (range, (name, body)) = (self.pick(ranges), self.with_index(|writer| writer.list(depth - 1, true)));
                 format!("for {name} in {range} {{ {body} }}")
             }
             _ => {
-                let (name, body) = self.with_index(|own| own.list(depth - 1, true));
+                let (name, body) = self.with_index(|writer| writer.list(depth - 1, true));
                 format!("let mut {name} = 0; while {name} < 5 && {test} {{ {name} += 1; {body} }}")
             }
         }
@@ -163,8 +163,8 @@ impl Writer {
 
     /// The same for the whole block, though the compiler may not see it.
     fn agreed(&mut self) -> String {
-        match self.random.below(4) {
-            0 if self.random.below(3) == 0 => format!("block_any({})", self.test(1)),
+        match self.random.usize(..4) {
+            0 if self.random.usize(..3) == 0 => format!("block_any({})", self.test(1)),
             1 => format!("block_broadcast({}, 0) % 3 == 0", self.number(1)),
             2 => "u % 3 == 1".into(),
             _ => format!("{} < {}", self.uniform(), self.uniform()),
@@ -174,16 +174,16 @@ impl Writer {
     /// Statements with barriers, which every thread reaches.
     fn together(&mut self, depth: u32, in_loop: bool) -> String {
         let statements: String =
-            (0..2 + self.random.below(3)).map(|_| self.cooperation(depth, in_loop) + "\n").collect();
+            (0..2 + self.random.usize(..3)).map(|_| self.cooperation(depth, in_loop) + "\n").collect();
         if depth == 3 { format!("let mut u = r;\n{statements}") } else { statements }
     }
 
     fn cooperation(&mut self, depth: u32, in_loop: bool) -> String {
         let (threads, number) = (self.threads, self.number(1));
-        match self.random.below(if depth == 0 { 8 } else { 14 }) {
+        match self.random.usize(..if depth == 0 { 8 } else { 14 }) {
             0..3 => self.apart(),
             3 | 4 => {
-                let other = self.random.pick(&["0", "t + 1", "t * 3", "b & 0xff"]);
+                let other = self.pick(["0", "t + 1", "t * 3", "b & 0xff"]);
                 format!("all[t] += {number}; barrier(); c += all[({other}) % {threads}]; barrier();")
             }
             5 => format!("u += {}; if {} {{ u += 1; }} a += u;", self.uniform(), self.agreed()),
@@ -196,22 +196,22 @@ impl Writer {
                     "warp_sum(c)",
                     "shuffle(p, t + 1) as i64",
                 ];
-                format!("if warp() != {} {{ b += {}; }}", self.random.below(3), self.random.pick(&exchanges))
+                format!("if warp() != {} {{ b += {}; }}", self.random.usize(..3), self.pick(exchanges))
             }
             6 => format!("barrier(); if t < {} {{ {} }} barrier();", self.uniform(), self.apart()),
-            7 if self.random.below(3) == 0 => format!("b += block_scan({number}, |l, h| l + h) + block_sum(a);"),
+            7 if self.random.usize(..3) == 0 => format!("b += block_scan({number}, |l, h| l + h) + block_sum(a);"),
             7 => "barrier();".into(),
             8 => {
                 format!("if {} {{ {} }} else {{ {} }}", self.agreed(), self.together(depth - 1, in_loop), self.apart())
             }
             9 if in_loop => {
-                format!("if {} {{ {} {}; }}", self.agreed(), self.apart(), self.random.pick(&["break", "continue"]))
+                format!("if {} {{ {} {}; }}", self.agreed(), self.apart(), self.pick(["break", "continue"]))
             }
             9 => format!("if {} && r == 1 {{ barrier(); {} return; }}", self.agreed(), self.list(2, false)),
             10 | 11 => {
                 let (end, (name, body)) =
-                    (self.random.pick(&["2", "n % 4", "u & 3"]), self.with_index(|own| own.together(depth - 1, true)));
-                let last = if self.random.below(2) == 0 {
+                    (self.pick(["2", "n % 4", "u & 3"]), self.with_index(|writer| writer.together(depth - 1, true)));
+                let last = if self.random.usize(..2) == 0 {
                     format!("barrier(); if {} {{ continue; }} {}", self.test(1), self.apart())
                 } else {
                     String::new()
@@ -219,7 +219,7 @@ impl Writer {
                 format!("for {name} in 0..{end} {{ {body} {last} }}")
             }
             _ => {
-                let (name, body) = self.with_index(|own| own.together(depth - 1, true));
+                let (name, body) = self.with_index(|writer| writer.together(depth - 1, true));
                 format!("let mut {name} = 0; while {name} < 3 && {} {{ {name} += 1; {body} }}", self.agreed())
             }
         }

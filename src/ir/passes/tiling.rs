@@ -1,0 +1,195 @@
+//! Chooses the tile of points that each GPU thread of a flat kernel runs.
+//!
+//! ```text
+//! y[i] += a * x[i], of f32s                  →    4 adjacent points, which make one 16-byte access
+//! b[i, j] = a[i - 1, j] + a[i + 1, j]        →    4 rows of 4 points, which share their loads
+//! ```
+
+use crate::diagnostic::with_stack;
+use crate::ir::{Address, Affine, FLAT_BLOCK, Kernel, Op, Stmt, Value, WIDEST, count_statements, each_statement};
+use crate::types::arithmetic::{Binary, Unary};
+
+/// The most bytes of one point that count as contiguous with the next point's.
+pub const LONGEST_RUN: i64 = 128;
+/// The most statements that a thread's copies of the body may have between them.
+const MAX_TILED_SIZE: usize = 6000;
+const ROWS: usize = 4;
+/// About how many times longer a loop is once it runs in batches.
+const BATCHED_GROWTH: usize = 8;
+/// The most variables that a thread's points may carry through their loops.
+const MAX_CARRIED: usize = 48;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tiling {
+    /// How many points a thread has along the last axis, and along `row_axis`.
+    pub points: usize,
+    pub rows: usize,
+    pub row_axis: Option<usize>,
+    /// Whether a thread's points are adjacent, for wide accesses. Otherwise they lie a warp apart.
+    pub adjacent: bool,
+    /// How many points before the axis the first thread's points start, so that they are aligned.
+    pub shift: usize,
+    /// The most threads along x in a block. Narrow blocks keep neighbouring rows in one cache.
+    pub block_width: u32,
+}
+
+struct GlobalAccess {
+    address: Address,
+    /// Its index times its scale, which is its byte less the constant offset.
+    bytes: Affine,
+    is_store: bool,
+}
+
+fn global_accesses(kernel: &Kernel) -> Vec<GlobalAccess> {
+    let mut accesses = Vec::new();
+    each_statement(&kernel.body, &mut |statement| {
+        let Some(address) = statement.address().filter(|address| kernel.memory(address.memory).is_global()) else {
+            return;
+        };
+        let bytes = kernel.graph.affine(address.index).times(address.scale).unwrap_or_default();
+        accesses.push(GlobalAccess { address: *address, bytes, is_store: matches!(statement, Stmt::Store(..)) });
+    });
+    accesses
+}
+
+impl GlobalAccess {
+    /// The distance to the next point's access along an axis, if it is short.
+    fn stride(&self, index: Value) -> Option<usize> {
+        Some(self.bytes.factor(index)).filter(|stride| (1..=LONGEST_RUN).contains(stride)).map(|stride| stride as usize)
+    }
+
+    /// Whether a run along an axis starts at a known place in a wide access.
+    fn is_aligned(&self, kernel: &Kernel, index: Value) -> bool {
+        let mut others = self.bytes.terms.iter().filter(|(atom, _)| *atom != index);
+        kernel.memory(self.address.memory).align >= WIDEST && others.all(|(_, factor)| factor % WIDEST as i64 == 0)
+    }
+}
+
+/// Whether neighbouring points along an axis load some of the same elements.
+fn shares_loads(kernel: &Kernel, accesses: &[GlobalAccess], row: Value) -> bool {
+    let depends_on_row = |atom: Value| atom == row || kernel.graph.op(atom).operands().any(|operand| operand == row);
+    let row_terms = |access: &GlobalAccess| {
+        access.bytes.terms.iter().copied().filter(|(atom, _)| depends_on_row(*atom)).collect::<Vec<_>>()
+    };
+    let loads = || accesses.iter().filter(|access| !access.is_store && !row_terms(access).is_empty());
+    let is_other_row = |a: &GlobalAccess, b: &GlobalAccess| {
+        let apart =
+            a.bytes.minus(&b.bytes).filter(|_| a.address.memory == b.address.memory && row_terms(a) == row_terms(b));
+        apart.is_some_and(|apart| {
+            !apart.terms.is_empty() && apart.terms.iter().all(|(atom, _)| kernel.graph.is_invariant(*atom))
+        })
+    };
+    loads().take(64).any(|a| loads().any(|b| is_other_row(a, b)))
+}
+
+/// Halves a tile until it has at `most` so many points.
+fn shrink(points: &mut usize, rows: &mut usize, most: usize) {
+    while *points * *rows > most.max(1) {
+        *(if *rows > 1 { &mut *rows } else { &mut *points }) /= 2;
+    }
+}
+
+/// Whether all points go through the loops of a list together.
+fn loops_in_step(kernel: &Kernel, list: &[Stmt]) -> bool {
+    let is_common = |value: &Value| kernel.graph.is_invariant(*value);
+    list.iter().filter(|statement| statement.contains(&Stmt::is_loop)).all(|statement| {
+        let agrees = match statement {
+            Stmt::For(counted) => counted.bounds().iter().all(is_common),
+            Stmt::If { test, .. } => is_common(test),
+            _ => false,
+        };
+        agrees && statement.lists().all(|inner| with_stack(|| loops_in_step(kernel, inner)))
+    })
+}
+
+/// Whether a loop would be slower for several points at once, because it writes, or because it calls NVRTC's routine
+/// for an exact quotient or root.
+fn loops_resist_tiles(kernel: &Kernel) -> bool {
+    let resists = |statement: &Stmt| match statement {
+        Stmt::Let(value) if kernel.graph.ty(*value).is_float() => {
+            matches!(kernel.graph.op(*value), Op::Binary(Binary::Div | Binary::Rem, ..) | Op::Unary(Unary::Sqrt, _))
+        }
+        _ => matches!(statement, Stmt::Store(..) | Stmt::Atomic { .. }),
+    };
+    kernel.contains(|statement| statement.is_loop() && statement.contains(&resists))
+}
+
+/// Whether a loop loads something that is the same all along an axis.
+fn loops_share_loads(kernel: &Kernel, axis: Value) -> bool {
+    let is_shared = |statement: &Stmt| {
+        let Stmt::Load(_, address) = statement else { return false };
+        let is_counter = |value: Value| kernel.contains(|other| other.is_loop() && other.result() == Some(value));
+        let is_index = |value: Value| kernel.is_axis_index(value) || is_counter(value);
+        let mut sources = kernel.graph.needed_for(&[address.index]).into_iter();
+        !kernel.memory(address.memory).writable
+            && sources.all(|value| value != axis && (kernel.graph.op(value) != Op::Bound || is_index(value)))
+    };
+    kernel.contains(|statement| statement.is_loop() && statement.contains(&is_shared))
+}
+
+impl Tiling {
+    /// Without points to spare, a kernel with loops needs a thread for each to keep the GPU busy.
+    pub fn choose(kernel: &Kernel, has_points_to_spare: bool) -> Tiling {
+        let single = Tiling { points: 1, rows: 1, row_axis: None, adjacent: true, shift: 0, block_width: 32 };
+        // Copies of the body that run in step would share local memory.
+        let is_local = |address: &Address| kernel.memory(address.memory).is_local();
+        let is_heavy = |statement: &Stmt| {
+            matches!(statement, Stmt::Print(_) | Stmt::Fence) || statement.address().is_some_and(is_local)
+        };
+        let Some((last, outer)) =
+            kernel.space.axes.split_last().filter(|_| kernel.space.threads.is_none() && !kernel.contains(is_heavy))
+        else {
+            return single;
+        };
+        let size = count_statements(&kernel.body);
+        let has_loops = kernel.contains(Stmt::is_loop);
+        if has_loops
+            && (!has_points_to_spare
+                || size * BATCHED_GROWTH > MAX_TILED_SIZE
+                || loops_resist_tiles(kernel)
+                || !loops_in_step(kernel, &kernel.body))
+        {
+            return single;
+        }
+        let accesses = global_accesses(kernel);
+        let contiguous = accesses.iter().filter_map(|access| Some((access, access.stride(last.index)?)));
+        let Some((leader, stride)) = contiguous.max_by_key(|(access, stride)| (*stride, access.is_store)) else {
+            return single;
+        };
+        let adjacent = leader.is_aligned(kernel, last.index);
+        // A point that is wider than one access already has enough loads in flight, and more points would spread a warp
+        // over more cache lines.
+        let mut points = if stride > WIDEST {
+            1
+        } else {
+            (WIDEST >> stride.trailing_zeros()).min(if adjacent { WIDEST } else { 4 })
+        };
+        if has_loops {
+            let down = outer.last().is_some_and(|axis| loops_share_loads(kernel, axis.index));
+            let mut rows = if down { ROWS } else { 1 };
+            points = if loops_share_loads(kernel, last.index) { points.min(4) } else { 1 };
+            let most = (MAX_TILED_SIZE / (size * BATCHED_GROWTH)).min(MAX_CARRIED / kernel.variables.len().max(1));
+            shrink(&mut points, &mut rows, most);
+            let (row_axis, adjacent) = ((rows > 1).then(|| outer.len() - 1), adjacent || points == 1);
+            return Tiling { points, rows, row_axis, adjacent, ..single };
+        }
+        let transposed = outer.iter().position(|axis| {
+            accesses.iter().any(|access| access.stride(axis.index).is_some() && access.stride(last.index).is_none())
+        });
+        // A block spans the axis before the last, so its cache already serves that one, and the outermost axis gains
+        // most.
+        let shared = outer.iter().position(|axis| shares_loads(kernel, &accesses, axis.index));
+        let mut rows = if transposed.or(shared).is_some() && points <= 8 { ROWS } else { 1 };
+        shrink(&mut points, &mut rows, MAX_TILED_SIZE / size);
+        let adjacent = adjacent || points == 1;
+        let first = leader.address.offset as i128 + leader.bytes.constant;
+        let shift = if adjacent { first.div_euclid(stride as i128).rem_euclid(points as i128) as usize } else { 0 };
+        let block_width = match (transposed, shared) {
+            (Some(_), _) => 4,
+            (_, Some(axis)) if axis + 1 < outer.len() => 16,
+            (_, Some(_)) => 64,
+            _ => FLAT_BLOCK,
+        };
+        Tiling { points, rows, row_axis: transposed.or(shared).filter(|_| rows > 1), adjacent, shift, block_width }
+    }
+}

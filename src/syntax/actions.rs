@@ -1,0 +1,69 @@
+//! The grammar's longer actions.
+
+use super::ast::*;
+use super::{Failure, LexError};
+use crate::diagnostic::Span;
+use std::sync::Arc;
+
+/// An item's name, generics and kind.
+pub type Head = (Name, Vec<Generic>, ItemKind);
+
+fn refusal<'s>(error: LexError, span: Span) -> Failure<'s> {
+    Failure::User { error: (error, span.start as usize..span.end as usize) }
+}
+
+/// Takes `#[allow]` out of the attributes of what stands at `span`, and notes it in `allowed`.
+pub fn without_allow(mut attributes: Vec<Name>, span: Span, allowed: &mut Vec<Span>) -> Vec<Name> {
+    allowed.extend(attributes.extract_if(.., |attribute| &*attribute.text == "allow").map(|_| span));
+    attributes
+}
+
+pub fn allow_only<'s>(attributes: Vec<Name>, span: Span, allowed: &mut Vec<Span>) -> Result<(), Failure<'s>> {
+    match without_allow(attributes, span, allowed).pop() {
+        Some(Name { text, span }) => Err(refusal(LexError::StrayAttribute { name: text }, span)),
+        None => Ok(()),
+    }
+}
+
+pub fn item(attributes: Vec<Name>, (name, generics, kind): Head, span: Span, allowed: &mut Vec<Span>) -> Item {
+    Item { name, attributes: without_allow(attributes, span, allowed), generics, kind, owner: None, span }
+}
+
+/// Each member gets the generics of the `impl` ahead of its own.
+pub fn implementation(generics: Vec<Generic>, ty: TypeExpr, head: Span, members: Vec<Item>) -> Head {
+    let owner = Arc::new(Owner { ty, generics: generics.len(), head });
+    let adopt = |mut member: Item| {
+        member.generics.splice(..0, generics.iter().cloned());
+        Arc::new(Item { owner: Some(owner.clone()), ..member })
+    };
+    (Name { text: "impl".into(), span: head }, vec![], ItemKind::Impl(members.into_iter().map(adopt).collect()))
+}
+
+/// `self` or `mut self`, or if it is `borrowed`, `&self` or `&mut self`.
+pub fn receiver<'s>(name: Name, borrowed: bool, mutable: bool, span: Span) -> Result<Param, Failure<'s>> {
+    if &*name.text != "self" {
+        return Err(refusal(LexError::NoParamType { name: name.text }, name.span));
+    }
+    let mut ty = TypeExpr { kind: TypeKind::Named(Path::bare(Name { text: "Self".into(), span })), span };
+    if borrowed {
+        ty = TypeExpr { kind: TypeKind::Ref { writable: mutable, target: Box::new(ty) }, span };
+    }
+    Ok(Param { name, is_const: false, mutable: mutable && !borrowed, ty, default: None })
+}
+
+/// What follows a `::`.
+pub enum Segment {
+    Name(Name),
+    Generics(Vec<TypeExpr>),
+}
+
+/// A path has at most three names: an import, a type, and one of its members.
+pub fn path<'s>(first: Name, rest: Vec<Segment>, span: Span) -> Result<Path, Failure<'s>> {
+    rest.into_iter().try_fold(Path::bare(first), |path, segment| match segment {
+        Segment::Generics(generics) if path.generics.is_empty() => Ok(Path { generics, ..path }),
+        Segment::Name(name) if path.prefix.as_ref().is_none_or(|prefix| prefix.prefix.is_none()) => {
+            Ok(Path { prefix: Some(Arc::new(path)), name, generics: vec![] })
+        }
+        _ => Err(refusal(LexError::LongPath, span)),
+    })
+}

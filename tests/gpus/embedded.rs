@@ -1,0 +1,147 @@
+//! gk inside an application that uses CUDA itself.
+
+use gk::{Engine, Error};
+use std::sync::LazyLock;
+
+pub type Test = fn() -> Result<(), Error>;
+
+/// Each has a name, and the stand-in's settings.
+pub const TESTS: &[(&str, &str, Test)] = &[
+    ("the_callers_context_is_restored", "gpus=9.0,9.0", || the_callers_context_is_restored(0xca11)),
+    ("a_caller_with_no_context_is_left_with_none", "gpus=9.0,9.0", || the_callers_context_is_restored(0)),
+    ("a_launch_in_the_callers_context_switches_none", "", a_launch_in_the_callers_context_switches_none),
+    ("a_dropped_engine_frees_everything", "", a_dropped_engine_frees_everything),
+    ("one_engine_empties_the_pool_of_another", "memory=1024", one_engine_empties_the_pool_of_another),
+    ("nvrtc_can_be_cancelled", "endless=1", nvrtc_can_be_cancelled),
+    ("a_forked_child_can_drop_an_engine/cuda", "", || a_forked_child_can_drop_an_engine("cuda")),
+    ("a_forked_child_can_drop_an_engine/cpu", "", || a_forked_child_can_drop_an_engine("cpu")),
+    #[cfg(feature = "cudarc")]
+    ("cudarc_buffers_are_arguments", "gpus=9.0,9.0", cudarc_buffers_are_arguments),
+];
+
+const WORK: &str = "
+    kernel show(a: &[u8]) for i in 0..4 { print(a[i]); }
+    let a = zeros::<u8>(20 << 20);
+    on stream() { show(a); }
+    print(to(a, device(\"cpu\"))[0]);";
+const BUMP: &str = "kernel bump(a: &mut [i32; n]) for i in 0..n { a[i] += 1; }";
+
+/// One of the stand-in's functions.
+///
+/// # Safety
+/// `F` is its type.
+unsafe fn function<F: Copy>(name: &str) -> F {
+    // SAFETY: the stand-in has no initialisers.
+    static DRIVER: LazyLock<libloading::Library> =
+        LazyLock::new(|| unsafe { libloading::Library::new("libcuda.so.1").unwrap() });
+    // SAFETY: the caller gives the type, and the library stays loaded.
+    unsafe { *DRIVER.get(name).unwrap() }
+}
+
+fn count(name: &str) -> usize {
+    // SAFETY: the stand-in's counters have this type.
+    unsafe { function::<extern "C" fn() -> usize>(name)() }
+}
+
+fn current_context() -> usize {
+    let mut context = 0;
+    // SAFETY: this is its type.
+    assert_eq!(unsafe { function::<extern "C" fn(&mut usize) -> i32>("cuCtxGetCurrent")(&mut context) }, 0);
+    context
+}
+
+fn set_context(context: usize) {
+    // SAFETY: this is its type.
+    assert_eq!(unsafe { function::<extern "C" fn(usize) -> i32>("cuCtxSetCurrent")(context) }, 0);
+}
+
+/// The stand-in refuses any work in `callers`.
+fn the_callers_context_is_restored(callers: usize) -> Result<(), Error> {
+    set_context(callers);
+    let print = move |_: &str| {
+        assert_eq!(current_context(), callers);
+        Ok(())
+    };
+    let engine = Engine::builder().device("cuda:1").on_print(print).build()?;
+    engine.eval::<()>(WORK)?;
+    engine.compile(BUMP)?.kernel("bump")?.launch((&mut [1],))?;
+    drop(engine.pinned::<u8>(10)?);
+    assert_eq!(current_context(), callers);
+    drop(engine);
+    assert_eq!((current_context(), count("stand_in_live")), (callers, 0));
+    Ok(())
+}
+
+fn a_launch_in_the_callers_context_switches_none() -> Result<(), Error> {
+    const PRIMARY: usize = 0x1000;
+    set_context(PRIMARY);
+    let engine = Engine::builder().device("cuda:0").build()?;
+    let (bump, mut array) = (engine.compile(BUMP)?.kernel("bump")?, engine.zeros::<i32>(&[4])?);
+    (0..10).try_for_each(|_| bump.launch((&mut array,)))?;
+    assert_eq!(count("stand_in_switches"), 1);
+    Ok(())
+}
+
+fn one_engine_empties_the_pool_of_another() -> Result<(), Error> {
+    let engines = [Engine::builder().device("cuda").build()?, Engine::builder().device("cuda").build()?];
+    engines.iter().try_for_each(|engine| engine.eval::<()>("empty::<u8>(900 << 20);"))?;
+    let cached = |engine: &Engine| engine.eval::<i64>("stats().bytes_cached >> 20");
+    assert_eq!((cached(&engines[0])?, cached(&engines[1])?), (0, 900));
+    Ok(())
+}
+
+fn nvrtc_can_be_cancelled() -> Result<(), Error> {
+    let engine = Engine::builder().device("cuda").build()?;
+    let outcome = std::thread::scope(|scope| {
+        let compiling = scope.spawn(|| engine.eval::<()>("arange::<i32>(4);"));
+        while count("stand_in_compilations") == 0 {
+            std::thread::yield_now();
+        }
+        engine.cancel();
+        compiling.join().unwrap()
+    });
+    assert_eq!(outcome.unwrap_err().kind(), gk::ErrorKind::Cancelled);
+    Ok(())
+}
+
+fn a_dropped_engine_frees_everything() -> Result<(), Error> {
+    let engine = Engine::builder().device("cuda:0").build()?;
+    engine.eval::<()>(WORK)?;
+    assert!(count("stand_in_live") > 0);
+    drop(engine);
+    assert_eq!(count("stand_in_live"), 0);
+    Ok(())
+}
+
+/// CUDA's driver refuses a forked child. The CPU goes on, without its helper threads.
+fn a_forked_child_can_drop_an_engine(device: &str) -> Result<(), Error> {
+    const LARGE_LAUNCH: &str = "for _ in 0..3 { sum(arange::<i64>(1 << 22)); }";
+    let engine = Engine::builder().device(device).build()?;
+    engine.eval::<()>(WORK)?;
+    engine.eval::<()>(LARGE_LAUNCH)?;
+    // SAFETY: no other thread is at work, and the child ends without returning.
+    unsafe {
+        let (child, mut status) = (libc::fork(), -1);
+        if child == 0 {
+            let works = engine.eval::<()>(LARGE_LAUNCH).is_ok();
+            drop(engine);
+            libc::_exit((works != (device == "cpu")).into());
+        }
+        assert_eq!((libc::waitpid(child, &mut status, 0), status), (child, 0));
+    }
+    engine.eval("show(a);")
+}
+
+#[cfg(feature = "cudarc")]
+fn cudarc_buffers_are_arguments() -> Result<(), Error> {
+    let stream = cudarc::driver::CudaContext::new(1).unwrap().new_stream().unwrap();
+    let mut buffer = stream.clone_htod(&[5, 6]).unwrap();
+    for builder in [Engine::builder().cuda_stream(stream.clone()), Engine::builder().device("cuda:1")] {
+        builder
+            .build()?
+            .compile("fn swap(a: &mut [i32]) { (a[0], a[1]) = (a[1], 2 * a[0]); }")?
+            .call::<()>("swap", (&mut buffer,))?;
+    }
+    assert_eq!(stream.clone_dtoh(&buffer).unwrap(), [10, 12]);
+    Ok(())
+}
