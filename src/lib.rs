@@ -4,6 +4,8 @@
 #![warn(missing_docs)]
 
 mod check;
+#[cfg(feature = "cli")]
+mod cli;
 mod cluster;
 mod codegen;
 mod device;
@@ -17,6 +19,10 @@ mod runtime;
 mod syntax;
 mod types;
 
+/// The `gk` command, for the programs that are it. It is no part of the API.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use cli::main as __command;
 pub use engine::*;
 pub use half::{bf16, f16};
 

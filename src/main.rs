@@ -1,7 +1,5 @@
 //! The `gk` command.
 
-mod cli;
-
 fn main() -> std::process::ExitCode {
-    cli::main()
+    gk::__command(std::env::args_os().collect(), None).into()
 }

@@ -276,15 +276,19 @@ errors! {
         NoSuchFunction { name: String, only_kernels: bool, similar: Option<String> } =>
             ("there is no {} named `{name}`", if *only_kernels { "kernel" } else { "function" }).suggest(similar);
         NoSuchType { name: String } => ("there is no plain type named `{name}`");
+        NoSuchConstant { name: String } => ("there is no constant named `{name}`");
         BuiltIn { name: Name } => ("`{name}` is built in, and cannot be called from Rust")
             .help("call it from a function in gk");
         GenericUnknown { generic: Name, name: Name } => ("these arguments do not say what `{generic}` of `{name}` is")
-            .help("call it from a function in gk");
+            .help("give its generic arguments");
+        NotGenerics => ("these are not generic arguments");
         InArgument { param: Name, name: Name } => .prefix(format_args!("bad argument for `{param}` of `{name}`"));
         InField { field: Name } => .prefix(format_args!("the field `{field}`"));
-        Function => ("Rust cannot pass a function; pass it from a function in gk");
+        Function => ("one cannot pass a function in this way").help("pass a function or kernel of a module");
+        Refused { reason: Name } => ("{reason}");
+        ListAsArray => ("it takes an array, and this is a list");
         WrittenList => ("a `Vec` from Rust is a copy, so it cannot be `&mut`").help("have the function return the list");
-        NeedsMut => ("it is written to, so it needs `&mut`");
+        NeedsMut => ("it is written to, and this argument is read-only").note("Rust lends for writing with `&mut`");
         Rank { expected: Ty, found: usize } => ("expected an array of rank {expected}, found one of rank {found}");
         NeedsSharedSize { rank: usize } =>
             ("it is shared memory, so it takes a `SharedSize` of {}", counted(*rank, "extent"));

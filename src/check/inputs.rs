@@ -231,7 +231,8 @@ impl Program {
         }
         let state = self.modules.remove(&module).or_bug("a module is released twice");
         state.items.values().flatten().for_each(|def| self.cache.forget_item(def));
-        let texts: Vec<FileId> = state.texts.into_keys().chain(state.undo.texts).collect();
+        let texts: Vec<FileId> =
+            state.texts.into_keys().chain(state.undo.texts).chain(state.paths.into_values()).collect();
         texts.iter().for_each(|file| self.sources.remove(*file));
         if let Some(path) = state.path.filter(|path| self.files.get(path).is_some_and(|(_, known)| *known == module)) {
             self.files.remove(&path);

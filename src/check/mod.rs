@@ -14,6 +14,7 @@ mod cache;
 mod coverage;
 mod errors;
 mod execution_space;
+mod given;
 mod infer;
 mod inputs;
 mod instance;
@@ -23,11 +24,12 @@ mod overloads;
 pub mod tree;
 mod warnings;
 
-pub use application::RustCall;
+pub use application::{RustCall, RustCallee};
 #[cfg(feature = "cli")]
 pub use body::OPERATOR_FUNCTIONS;
 pub use errors::{RustCallError, Warning};
 pub use execution_space::closures_in_kernels;
+pub use given::{Given, RustArg};
 pub use inputs::Script;
 pub use instance::{ConstArg, Instance};
 #[cfg(feature = "cli")]
@@ -56,7 +58,7 @@ fn next_serial() -> u64 {
 /// Runs a body that has no parameters and no access to the host, and gives its plain value.
 pub type Evaluator = fn(&Arc<Body>) -> Result<Vec<u8>, Diagnostic>;
 /// Reads an imported file: a path that identifies it, and its text.
-pub type SourceReader = fn(&Path) -> Result<(PathBuf, String), Diagnostic>;
+pub type SourceReader = Box<dyn Fn(&Path) -> Result<(PathBuf, String), Diagnostic> + Send>;
 
 /// Everything that has been declared and checked.
 pub struct Program {
@@ -165,6 +167,11 @@ impl Program {
         self.expression(module, file, ty, |mut checker, expr, ty| checker.plain_constant(expr, ty))
     }
 
+    /// Checks the expression that is all of `file`, as a body with no parameters.
+    pub fn lone_expression(&mut self, module: ModuleId, file: FileId) -> Result<Arc<Body>, Vec<Diagnostic>> {
+        self.expression(module, file, &Type::unit(), |checker, expr, _| checker.lone(expr.span, |it| it.expr(expr)))
+    }
+
     /// Checks `file`, which is a closure or a function's name, as an argument of type `ty`. The body's root is a closure.
     pub fn closure(&mut self, module: ModuleId, file: FileId, ty: &Type) -> Result<Arc<Body>, Vec<Diagnostic>> {
         self.expression(module, file, ty, |checker, expr, ty| checker.lone_closure(expr, ty))
@@ -187,7 +194,7 @@ mod tests {
             k(&mut zeros(2), shared(2));";
         let one: Evaluator = |body| Ok(1u64.to_le_bytes()[..body[body.root].ty.size()].into());
         let is_cancelled = || POLLS_LEFT.replace(POLLS_LEFT.get().saturating_sub(1)) == 0;
-        let mut program = Program::new(one, |_| unreachable!("nothing is imported"), is_cancelled);
+        let mut program = Program::new(one, Box::new(|_| unreachable!("nothing is imported")), is_cancelled);
         let module = program.new_module(Path::new(""));
         for polls in 0.. {
             POLLS_LEFT.set(polls);

@@ -135,6 +135,8 @@ pub struct Module {
     pub(super) holders: usize,
     /// The text of each committed input that has items, with how many of those still stand.
     pub(super) texts: FxHashMap<FileId, usize>,
+    /// The texts by which the application has named its functions.
+    pub(super) paths: FxHashMap<Arc<str>, FileId>,
 }
 
 impl Module {

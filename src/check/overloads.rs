@@ -90,18 +90,10 @@ pub(super) fn fit(param: &ParamKind, arg: &ParamKind, def: &Def, caller: Caller)
 
 impl Program {
     /// Those of some functions of one name that take `count` arguments. It is an error if none does.
-    pub(super) fn with_arity(
-        mut functions: Vec<Candidate>,
-        count: usize,
-        caller: Caller,
-    ) -> Result<Vec<Candidate>, CallError> {
-        let counts = |def: &Def| match def.argument_counts() {
-            counts if caller == Caller::Rust => *counts.end()..=*counts.end(),
-            counts => counts,
-        };
-        let takes: BTreeSet<usize> = functions.iter().flat_map(|(_, def)| counts(def)).collect();
+    pub(super) fn with_arity(mut functions: Vec<Candidate>, count: usize) -> Result<Vec<Candidate>, CallError> {
+        let takes: BTreeSet<usize> = functions.iter().flat_map(|(_, def)| def.argument_counts()).collect();
         let name = functions[0].1.name().clone();
-        functions.retain(|(_, def)| counts(def).contains(&count));
+        functions.retain(|(_, def)| def.takes(count));
         match functions.is_empty() {
             true => Err(CallError::ArgumentCount { name, takes: takes.into_iter().collect(), found: count }),
             false => Ok(functions),

@@ -1,4 +1,4 @@
-//! The `gk` command. It uses only the public API.
+//! The `gk` command. It uses only the public API, and `engine::unstable`.
 
 mod pes;
 mod profile;
@@ -7,11 +7,11 @@ mod script_help;
 mod terminal;
 mod tests;
 
+use crate::{Builder, Engine, Error, ErrorKind, Target};
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
-use gk::{Builder, Engine, Error, ErrorKind, Target};
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 const FAULT: u8 = 1;
 const REFUSED: u8 = 2;
@@ -147,14 +147,14 @@ fn warn(warning: &str) {
     complain(format_args!("warning: {warning}"));
 }
 
-fn check(script: &gk::Script, is_strict: bool) -> Result<(), Failed> {
-    let warnings = gk::unstable::warnings(script);
-    warnings.iter().for_each(|warning| warn(warning));
+fn check(script: &crate::Script, is_strict: bool) -> Result<(), Failed> {
+    let warnings = script.module().warnings();
+    warnings.iter().for_each(|warning| warn(&warning.to_string()));
     if is_strict && !warnings.is_empty() { Err(fail(REFUSED, "`--strict` allows no warning")) } else { Ok(()) }
 }
 
 fn build(builder: Builder) -> Result<Engine, Error> {
-    builder.build().inspect(|engine| gk::unstable::watch_loads(engine, terminal::show_progress))
+    builder.build().inspect(|engine| crate::unstable::watch_loads(engine, terminal::show_progress))
 }
 
 /// What runs nothing needs no device, whichever is named. Its warnings are shown by `gk check`, or when it runs.
@@ -162,7 +162,10 @@ fn checker() -> Result<Engine, Error> {
     build(builder(Some("auto")).on_warning(|_| {}))
 }
 
-fn perform(Options { device, pes, unchecked, profile, command, file, params }: Options) -> Result<(), Failed> {
+fn perform(
+    Options { device, pes, unchecked, profile, command, file, params }: Options,
+    program: Option<Vec<OsString>>,
+) -> Result<(), Failed> {
     // SAFETY: with this flag the user vouches for the script's indices.
     let settings =
         || if unchecked { unsafe { builder(device.as_deref()).unchecked() } } else { builder(device.as_deref()) };
@@ -176,12 +179,12 @@ fn perform(Options { device, pes, unchecked, profile, command, file, params }: O
                 }
                 // What is refused is said once, before any PE starts.
                 checker()?.check_file(&file)?.check_params(&borrowed(&params))?;
-                return pes::launch(count, device.as_deref(), &file, &params);
+                return pes::launch(program, count, device.as_deref(), &file, &params);
             }
             let script = runner()?.check_file(file)?;
             let params = borrowed(&params);
             let outcome =
-                if profile { gk::unstable::profile(&script, &params, profile::show) } else { script.run(&params) };
+                if profile { crate::unstable::profile(&script, &params, profile::show) } else { script.run(&params) };
             // The process is about to end, which frees everything far sooner.
             std::mem::forget(script);
             Ok(outcome?)
@@ -196,7 +199,7 @@ fn perform(Options { device, pes, unchecked, profile, command, file, params }: O
             say(checker()?.check_file(file)?.emit(&kernel, &borrowed(&values), target)?.trim_end())
         }
         Some(Command::Explain { file, kernel, values }) => {
-            say(gk::unstable::explain(&checker()?.check_file(file)?, &kernel, &borrowed(&values))?)
+            say(crate::unstable::explain(&checker()?.check_file(file)?, &kernel, &borrowed(&values))?)
         }
         Some(Command::Completions { shell }) => {
             // The generator would panic at a closed pipe.
@@ -204,24 +207,25 @@ fn perform(Options { device, pes, unchecked, profile, command, file, params }: O
             clap_complete::generate(shell, &mut Options::command(), "gk", &mut script);
             say(String::from_utf8_lossy(&script).trim_end())
         }
-        Some(Command::Devices) => gk::devices().iter().try_for_each(|device| {
+        Some(Command::Devices) => crate::devices().iter().try_for_each(|device| {
             say(format_args!("{:8}{}{}", device.name, if device.usable { "" } else { "not usable: " }, device.details))
         }),
-        Some(Command::Describe { data }) => say(gk::describe(data)?.trim_end()),
+        Some(Command::Describe { data }) => say(crate::describe(data)?.trim_end()),
     }
 }
 
-fn start() -> Result<(), Failed> {
-    match Options::try_parse() {
-        Ok(options) => perform(options),
-        Err(error) => match script_help::script_asked_about() {
+fn start(args: &[OsString], program: Option<Vec<OsString>>) -> Result<(), Failed> {
+    match Options::try_parse_from(args) {
+        Ok(options) => perform(options, program),
+        Err(error) => match script_help::script_asked_about(args) {
             Some(file) => script_help::show(&file, &checker()?.check_file(&file)?),
             None => error.exit(),
         },
     }
 }
 
-pub fn main() -> ExitCode {
-    gk::unstable::keep_cuda_contexts_current();
-    start().map_or_else(|Failed(status)| status.into(), |()| ExitCode::SUCCESS)
+/// Gives the exit status. `program` is the command line that starts gk, if this process's executable is not gk itself.
+pub fn main(args: Vec<OsString>, program: Option<Vec<OsString>>) -> u8 {
+    crate::unstable::keep_cuda_contexts_current();
+    start(&args, program).map_or_else(|Failed(status)| status, |()| 0)
 }

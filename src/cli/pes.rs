@@ -1,8 +1,9 @@
 //! Several PEs: starting them through `mpiexec`, and taking part as one.
 
 use super::{FAULT, Failed, REFUSED, fail};
-use gk::Job;
+use crate::Job;
 use std::env;
+use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -47,13 +48,20 @@ fn tie_to_this_process(command: &mut Command) {
 }
 
 /// Runs a script on `count` new processes.
-pub fn launch(count: u32, device: Option<&str>, file: &Path, params: &[(String, String)]) -> Result<(), Failed> {
+pub fn launch(
+    program: Option<Vec<OsString>>,
+    count: u32,
+    device: Option<&str>,
+    file: &Path,
+    params: &[(String, String)],
+) -> Result<(), Failed> {
     let help = "install MPICH (`pip install mpich`) or Open MPI, and put its `mpiexec` on the PATH or in `GK_MPIEXEC`";
     let refuse = |why: String| fail(REFUSED, format_args!("cannot start {count} PEs: {why}\nhelp: {help}"));
-    let gk = env::current_exe().map_err(|error| refuse(format!("cannot find gk itself: {error}")))?;
-    let launcher = find_launcher(&gk).ok_or_else(|| refuse("`mpiexec` was not found".into()))?;
+    let gk = program.map_or_else(|| env::current_exe().map(|path| vec![path.into()]), Ok);
+    let gk = gk.map_err(|error| refuse(format!("cannot find gk itself: {error}")))?;
+    let launcher = find_launcher(Path::new(&gk[0])).ok_or_else(|| refuse("`mpiexec` was not found".into()))?;
     let mut command = Command::new(&launcher);
-    command.args(["-n", &count.to_string()]).arg(gk).arg("run").args(device.map(|name| format!("--device={name}")));
+    command.args(["-n", &count.to_string()]).args(gk).arg("run").args(device.map(|name| format!("--device={name}")));
     command.arg("--").arg(file).args(params.iter().map(|(name, value)| format!("{name}={value}")));
     command.envs(OPEN_MPI_DEFAULTS.into_iter().filter(|(name, _)| env::var_os(name).is_none()));
     #[cfg(target_os = "linux")]

@@ -1,7 +1,7 @@
 //! The table that `--profile` and `:profile` print.
 
 use super::complain;
-use gk::unstable::{Cost, Profile, Row};
+use crate::unstable::{Cost, Profile, Row};
 use std::time::Duration;
 
 /// About three digits, in the largest of the units that the number reaches.

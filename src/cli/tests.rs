@@ -1,7 +1,7 @@
 //! `gk test`.
 
 use super::{FAULT, Failed, REFUSED, complain, fail, say};
-use gk::{Engine, ErrorKind};
+use crate::{Engine, ErrorKind};
 use std::io;
 use std::path::{Path, PathBuf};
 

@@ -53,6 +53,9 @@ pub trait Stopwatch: Send + Sync {
     fn read(&self) -> Result<Duration>;
 }
 
+/// While it lives, its thread may allocate and load code although a stream is being captured into a CUDA graph.
+pub trait Capture: Send + Sync {}
+
 /// What running kernels need of the program that launched them.
 #[derive(Clone, Copy)]
 pub struct Observer<'a> {
@@ -195,6 +198,14 @@ pub trait Device: Send + Sync {
     fn record(&self, _stream: StreamId) -> Result<Option<Box<dyn Event>>> {
         Ok(None)
     }
+
+    /// `None` unless the stream is being captured.
+    fn capture(&self, _stream: StreamId) -> Result<Option<Box<dyn Capture>>> {
+        Ok(None)
+    }
+
+    /// Waits for all streams, and reports nothing.
+    fn wait_until_idle(&self) {}
 
     /// `None` if its work is done on return, so that the host's clock will do.
     fn start_stopwatch(&self, _stream: StreamId) -> Result<Option<Box<dyn Stopwatch>>> {

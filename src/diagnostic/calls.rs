@@ -22,6 +22,10 @@ impl CallStack {
         CallStack { calls: outer.iter().chain(&inner[omitted..]).rev().copied().collect(), omitted }
     }
 
+    pub(super) fn spans(&self) -> &[Span] {
+        &self.calls
+    }
+
     /// These calls, made inside the `outer` ones.
     pub fn within(mut self, outer: &CallStack) -> CallStack {
         self.calls.extend_from_slice(&outer.calls);

@@ -4,6 +4,7 @@ mod bug;
 mod calls;
 mod errors;
 mod render;
+mod report;
 mod source;
 mod wording;
 
@@ -11,6 +12,7 @@ pub(crate) use bug::bug;
 pub use bug::{OrBug, catch_bugs, panic_text, raise_bug};
 pub use calls::CallStack;
 pub use errors::{Cancellation, Exit};
+pub use report::{Location, Report};
 pub use source::{FileId, Sources, Span};
 pub(crate) use wording::errors;
 pub use wording::{Facts, Wording, closest, counted};

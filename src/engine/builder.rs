@@ -1,10 +1,10 @@
 //! An engine's settings.
 
 use super::callbacks::{self, Role};
-use super::errors::SourceError;
+use super::errors::{SettingError, SourceError};
 use super::output::{Lines, listener};
 use super::scripts::inputs::Inputs;
-use super::scripts::read_source;
+use super::scripts::source::{Resolver, read_source, resolved_by};
 use super::{Engine, Error, Shared};
 use crate::check::{Program, SourceReader};
 use crate::cluster::Launcher;
@@ -21,6 +21,8 @@ use std::sync::Arc;
 #[must_use]
 pub struct Builder {
     device: Option<String>,
+    allowed_devices: Option<Vec<String>>,
+    imports: Option<Resolver>,
     color: bool,
     settings: Settings,
 }
@@ -31,6 +33,8 @@ impl Default for Builder {
             device: DeviceName::Auto,
             local_rank: Launcher::of_this_process().map_or(0, |launcher| launcher.local_rank),
             local_size: Launcher::processes_here(),
+            threads: None,
+            allowed_devices: None,
             print: Box::new(|_| Ok(())),
             eprint: Box::new(|_| Ok(())),
             write: Box::new(|_| Ok(())),
@@ -50,7 +54,7 @@ impl Default for Builder {
             cuda_stream: None,
         };
         let device = std::env::var("GK_DEVICE").ok().filter(|name| !name.is_empty());
-        Builder { device, color: false, settings }
+        Builder { device, allowed_devices: None, imports: None, color: false, settings }
             .on_print(|line| writeln!(io::stdout().lock(), "{line}"))
             .on_write(|text| write!(io::stdout(), "{text}").and_then(|()| io::stdout().flush()))
             .on_eprint(|line| writeln!(io::stderr().lock(), "{line}"))
@@ -63,6 +67,33 @@ impl Builder {
     /// Chooses `auto`, `cuda`, `cuda:N`, `cpu` or `debug`. A named device never falls back to another.
     pub fn device(self, name: &str) -> Builder {
         Builder { device: Some(name.to_owned()), ..self }
+    }
+
+    /// The only devices that the engine and its scripts may use. `cuda` stands for every GPU, and `auto` chooses among
+    /// these. If none is a GPU, CUDA's driver is never loaded.
+    pub fn allowed_devices(self, names: &[&str]) -> Builder {
+        Builder { allowed_devices: Some(names.iter().map(|name| (*name).into()).collect()), ..self }
+    }
+
+    /// How many threads a large launch has on `cpu`. The default is `GK_THREADS`, or else one for each core.
+    pub fn threads(mut self, count: usize) -> Builder {
+        self.settings.threads = Some(count);
+        self
+    }
+
+    /// Gives the text of each import, in place of the file system and even where [files](Builder::files) are forbidden.
+    /// It takes the path in the `use`, joined to the folder of the source that has it. It cannot use the engine.
+    ///
+    /// ```
+    /// let engine = gk::Engine::builder().files(false).imports(|path| match path.to_str() {
+    ///     Some("units.gk") => Ok("const MILE = 1609;".into()),
+    ///     _ => Err(std::io::ErrorKind::NotFound.into()),
+    /// });
+    /// assert_eq!(engine.build()?.eval::<i64>(r#"use "units.gk"; MILE"#)?, 1609);
+    /// # Ok::<(), gk::Error>(())
+    /// ```
+    pub fn imports(self, resolve: impl Fn(&Path) -> io::Result<String> + Send + Sync + 'static) -> Builder {
+        Builder { imports: Some(Arc::new(resolve)), ..self }
     }
 
     /// Whether errors are worded with a terminal's colours.
@@ -161,14 +192,25 @@ impl Builder {
 
     /// Fails if a named device is not usable.
     pub fn build(self) -> Result<Engine, Error> {
-        let Builder { device, color, mut settings } = self;
+        let Builder { device, allowed_devices, imports, color, mut settings } = self;
         let refuse = |error: Diagnostic| Error::new(&[error.into_refusal()], &Sources::default(), color);
         settings.device = device.map_or(Ok(DeviceName::Auto), |name| DeviceName::parse(&name)).map_err(refuse)?;
-        let reader: SourceReader =
-            if settings.files { read_source } else { |_| Err(SourceError::FilesForbidden.into()) };
+        let allowed = allowed_devices.map(|names| names.iter().map(|name| DeviceName::parse(name)).collect());
+        settings.allowed_devices = allowed.transpose().map_err(refuse)?;
+        if let Some(count) = settings.threads.filter(|count| !(1..=crate::device::cpu::MAX_THREADS).contains(count)) {
+            return Err(refuse(SettingError::Threads { count }.into()));
+        }
+        let reader: SourceReader = match imports {
+            Some(resolve) => resolved_by(resolve),
+            None if settings.files => Box::new(read_source),
+            None => Box::new(|_| Err(SourceError::FilesForbidden.into())),
+        };
         let runtime = Runtime::new(settings);
-        if let gpu @ (DeviceName::Cuda(_) | DeviceName::LocalGpu) = runtime.settings.device {
-            runtime.device(gpu).map_err(refuse)?;
+        let Settings { device, ref allowed_devices, .. } = runtime.settings;
+        if matches!(device, DeviceName::Cuda(_) | DeviceName::LocalGpu)
+            || device != DeviceName::Auto && allowed_devices.is_some()
+        {
+            runtime.device(device).map_err(refuse)?;
         }
         let mut program = Program::new(evaluate_constant, reader, is_scope_cancelled);
         let inputs = Mutex::new(Inputs::new(program.new_module(Path::new("")), &runtime));

@@ -1,6 +1,7 @@
 //! Several processes that work together over MPI.
 
 use super::data::plain;
+use super::data::spread::in_place;
 use super::{Array, Descriptor, Element, Engine, Error, Plain};
 use crate::cluster::{self, ElementError};
 use crate::diagnostic::Diagnostic;
@@ -140,7 +141,7 @@ impl Team {
     ) -> Result<Vec<T>, Error> {
         self.engine.in_session(|session| {
             let all = T::encode(local, |ty, data| collective(session, ty, data))?;
-            plain::filled(all.len().checked_div(size_of::<T>()).unwrap_or(0), |bytes| {
+            plain::filled(all.len().checked_div(T::descriptor()?.size()).unwrap_or(0), |bytes| {
                 bytes.copy_from_slice(&all[..bytes.len()]);
                 Ok(())
             })
@@ -148,7 +149,7 @@ impl Team {
     }
 
     fn reduce<T: Plain>(&self, op: Binary, local: &[T]) -> Result<Vec<T>, Error> {
-        let Descriptor(element) = T::descriptor()?;
+        let element = in_place::<T>().map_err(Error::bare)?;
         if !plain::limited_bytes(&element).is_empty() {
             return Err(self.engine.error(ElementError::NotNumbers { element }));
         }

@@ -4,7 +4,7 @@ use super::Error;
 use crate::device::{cpu, cuda};
 use crate::diagnostic::{Diagnostic, catch_bugs, counted};
 use crate::formats;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// One device, and whether scripts can run on it.
 #[derive(Clone, Debug)]
@@ -34,7 +34,7 @@ pub fn devices() -> Vec<DeviceInfo> {
         Ok(gpus) => gpus.iter().enumerate().map(gpu).collect(),
         Err(error) => vec![info("cuda", Err(error))],
     };
-    let cpu = cpu::Cpu::new(crate::cluster::Launcher::processes_here());
+    let cpu = cpu::Cpu::new(None, crate::cluster::Launcher::processes_here());
     let cpu = cpu.map(|cpu| format!("{}, {}", std::env::consts::ARCH, counted(cpu.threads(), "thread")));
     all.push(info("cpu", cpu));
     all.push(info("debug", Ok("slow; finds data races".into())));
@@ -44,4 +44,10 @@ pub fn devices() -> Vec<DeviceInfo> {
 /// The shapes in a data file, as a script that would load it.
 pub fn describe(path: impl AsRef<Path>) -> Result<String, Error> {
     catch_bugs(|| formats::describe(path.as_ref())).flatten().map_err(Error::bare)
+}
+
+/// Has gk look for NVIDIA's Python package of NVRTC in these folders too, such as those of `sys.path`. It counts for
+/// the GPUs that the process has not used yet.
+pub fn search_python_packages(folders: impl IntoIterator<Item = PathBuf>) {
+    cuda::add_package_folders(folders.into_iter());
 }

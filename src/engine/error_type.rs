@@ -1,14 +1,14 @@
 //! The one error type.
 
-use crate::diagnostic::{Diagnostic, ErrorKind, Exit, Facts, OrBug, Sources, Wording};
+use crate::diagnostic::{Diagnostic, ErrorKind, Exit, Facts, OrBug, Report, Sources, Wording};
 use std::fmt;
+use std::sync::Arc;
 
 /// A refusal, a fault or a cancellation. It displays as the whole message, with the source lines.
 #[derive(Clone)]
 pub struct Error {
-    kind: ErrorKind,
-    rendered: String,
-    place: Option<(String, usize, usize)>,
+    /// There is at least one.
+    reports: Arc<[Report]>,
     exit_status: Option<u8>,
 }
 
@@ -22,13 +22,13 @@ impl Facts for Rendered {
     }
 
     fn word(&self, wording: Wording) -> Wording {
-        wording.message(self.0.rendered.clone())
+        wording.message(self.0.to_string())
     }
 }
 
 impl From<Error> for Diagnostic {
     fn from(error: Error) -> Diagnostic {
-        Diagnostic::of(error.kind, Rendered(error))
+        Diagnostic::of(error.kind(), Rendered(error))
     }
 }
 
@@ -39,12 +39,9 @@ impl Error {
         if let Some(Rendered(error)) = first.facts().next() {
             return error.clone();
         }
-        let place = first.span.and_then(|span| sources.locate(span));
         Error {
-            kind: first.kind,
             exit_status: first.facts().next().map(|Exit::Status { status }| *status),
-            rendered: errors.iter().map(|error| error.render(sources, color)).collect::<Vec<_>>().join("\n\n"),
-            place: place.map(|(file, line, column)| (file.to_owned(), line, column)),
+            reports: errors.iter().map(|error| error.report(sources, color)).collect(),
         }
     }
 
@@ -60,7 +57,21 @@ impl Error {
 
     /// What kind of failure this is.
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        self.reports[0].kind
+    }
+
+    /// All that is wrong, as data and in the order of the source. There is at least one, and the first is what the
+    /// other methods tell of.
+    ///
+    /// ```
+    /// let error = gk::Engine::new()?.compile("fn f() -> i64 { one + two }").unwrap_err();
+    /// let [first, second] = error.reports() else { panic!() };
+    /// assert_eq!(first.message, "cannot find `one`");
+    /// assert_eq!(second.location.as_ref().map(|it| it.column..it.end_column), Some(23..26));
+    /// # Ok::<(), gk::Error>(())
+    /// ```
+    pub fn reports(&self) -> &[Report] {
+        &self.reports
     }
 
     /// What the script has given to `exit`, if that is how it ended.
@@ -70,23 +81,23 @@ impl Error {
 
     /// The name of the source that it is in.
     pub fn file(&self) -> Option<&str> {
-        self.place.as_ref().map(|(file, ..)| &file[..])
+        self.reports[0].location.as_ref().map(|location| &location.file[..])
     }
 
     /// The line that it is on, counted from 1.
     pub fn line(&self) -> Option<usize> {
-        self.place.as_ref().map(|(_, line, _)| *line)
+        self.reports[0].location.as_ref().map(|location| location.line)
     }
 
     /// The character of the line that it is at, counted from 1.
     pub fn column(&self) -> Option<usize> {
-        self.place.as_ref().map(|(.., column)| *column)
+        self.reports[0].location.as_ref().map(|location| location.column)
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.rendered)
+        out.write_str(&Vec::from_iter(self.reports.iter().map(Report::to_string)).join("\n\n"))
     }
 }
 

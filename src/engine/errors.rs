@@ -44,6 +44,7 @@ errors! {
         FieldTwice { name: String, field: String } => ("`{name}` has two fields called `{field}`");
         Offset { name: String, field: String, found: usize, in_c: usize } =>
             ("`{name}.{field}` is at offset {found}, where C puts it at {in_c}").help(USE_REPR_C);
+        OverAligned { ty: Type } => ("`{ty}` is over-aligned, so it is copied, and cannot be used where it lies");
         Size { ty: Type, size: usize, align: usize } =>
             ("`{ty}` has size {size} and alignment {align}, and in C {} and {}", ty.size(), ty.align()).help(USE_REPR_C);
     }
@@ -59,6 +60,8 @@ errors! {
         FieldTwice { field: String } => ("the field `{field}` is given twice");
         NoSuchField { ty: Type, field: String } => ("`{ty}` has no field `{field}`");
         NoSuchPart { ty: Type, position: usize } => ("`{ty}` has no part {position}");
+        NoSuchVariant { ty: Type, variant: String } => ("`{ty}` has no variant `{variant}`");
+        ByteCount { ty: Type, found: usize } => ("`{ty}` has {}, and these are {found}", counted(ty.size(), "byte"));
         Several { ty: Type } => ("expected `{ty}`, found several values");
         At { path: String } => .prefix(format_args!("`{path}`"));
         InElement { index: usize } => .prefix(format_args!("element {index}"));
@@ -70,6 +73,11 @@ errors! {
         NoElementType => ("no values have no type: use `zeros_of`");
         Rank { rank: usize } => ("an array has 1 to {MAX_RANK} axes, and this has {rank}");
         FillCount { len: usize, given: usize } => ("cannot fill {len} elements from {given}");
+        StrideCount { rank: usize, found: usize } => ("an array of rank {rank} has as many strides, and these are {found}");
+        OutsideMemory => ("with these strides from this address, the elements do not all lie in memory");
+        Misaligned { element: Type } =>
+            ("the address and the strides of an array of `{element}` must be multiples of {}", element.align())
+            .help("copy it to aligned memory");
         NoSuchAxis { shape: Vec<usize>, axis: usize } => ("the shape {shape:?} has no axis {axis}");
         SliceRange { start: usize, end: usize, len: usize } => ("the slice {start}..{end} is out of range for length {len}");
     }
@@ -80,6 +88,12 @@ errors! {
         NotShapeable => ("only a borrowed array or slice can be given a shape");
         ShapeCount { count: usize, shape: Vec<usize> } => ("cannot give {count} elements the shape {shape:?}");
         OtherEngine { what: &'static str } => ("this {what} belongs to another engine");
+        OtherDevice { found: String, call: String } => ("it is on {found}, and an earlier array is on {call}")
+            .help("move them to one device");
+        PartCount { element: Type, len: usize, shape: Vec<usize> } =>
+            ("for elements of `{element}` an axis must have {len} parts, and the last of {shape:?} has not");
+        PartsApart { element: Type } => ("for elements of `{element}` the last axis must have no gaps")
+            .help("copy it to row-major order");
         NotOneValue => ("this takes one value, or an `Array` of one element");
         NotDownloadable => ("only an `Array` can be downloaded");
         OnlyForCall => ("this is only for a call or a launch, and cannot be kept in a variable");
@@ -107,8 +121,14 @@ errors! {
 }
 
 errors! {
+    pub enum SettingError: Refused {
+        Threads { count: usize } => ("an engine has 1 to {} threads, and not {count}", crate::device::cpu::MAX_THREADS);
+    }
+}
+
+errors! {
     pub enum ReentryError: Refused {
-        InListener => ("a callback for printing or warnings cannot run gk code");
+        InListener => ("a callback for printing, warnings or imports cannot run gk code");
         EvalUnderWay => ("an `eval` is under way, and a host function may not wait for it");
     }
 }

@@ -56,29 +56,35 @@ pub mod unstable;
 /// What [`record!`](crate::record) expands to. It may change at any time.
 #[doc(hidden)]
 pub mod __private {
-    pub use super::calls::argument::AnyArg;
-    pub use super::data::plain::{describe, describe_enum, field};
+    pub use super::calls::erased::AnyArg;
+    pub use super::data::records::{Described, describe, describe_enum, field};
 }
 
-pub use crate::diagnostic::ErrorKind;
+pub use crate::diagnostic::{ErrorKind, Location, Report};
 pub use crate::syntax::is_incomplete;
 pub use builder::Builder;
 pub use calls::argument::{Arg, Args, Shaped, SharedSize};
+pub use calls::dynamic::Argument;
+pub use calls::function::Function;
 pub use calls::item::Item;
 pub use calls::module::{Kernel, Module};
 pub use calls::output::Output;
+pub use calls::reflection::{Declaration, DeclarationKind, Member};
 pub use calls::register::{HostFunction, HostResult, HostValue};
 pub use calls::stream::{Event, Pending, Stream};
 pub use cancel::CancelHandle;
 pub use cluster::{Job, Region, Team};
 pub use data::array::{Array, Element};
 pub use data::descriptor::{Descriptor, Field};
+pub use data::dynamic::{Dynamic, Record};
+pub use data::foreign::{Loan, Memory};
 pub use data::pinned::Pinned;
 pub use data::plain::Plain;
 pub use data::value::{Data, Value};
-pub use discovery::{DeviceInfo, describe, devices};
+pub use discovery::{DeviceInfo, describe, devices, search_python_packages};
 pub use error_type::Error;
 pub use scripts::emit::Target;
+pub use scripts::source::Source;
 pub use scripts::{Script, Test};
 
 use crate::check::Program;
@@ -107,9 +113,9 @@ struct Shared {
 /// What kernels have printed is still handed over.
 impl Drop for Shared {
     fn drop(&mut self) {
-        if let Some(stream) = self.default_stream.take().filter(|_| callbacks::require_no_listener().is_ok()) {
+        if callbacks::require_no_listener().is_ok() {
             let mut session = Session::new(&self.runtime);
-            session.work_on(stream);
+            session.follow_all_devices();
             let _ = session.synchronise();
         }
     }
@@ -131,6 +137,11 @@ impl Engine {
     /// The name of the device that it runs on: `cpu`, `debug` or `cuda:N`.
     pub fn device(&self) -> Result<String, Error> {
         self.with_session(|session| Ok(session.device()?.name().to_owned()))
+    }
+
+    /// Opens a device, if that has not been done, and gives its full name: `cuda:0` for `cuda`, or what `auto` chooses.
+    pub fn open_device(&self, name: &str) -> Result<String, Error> {
+        self.enter_refusing(|| Ok(self.0.runtime.device(runtime::DeviceName::parse(name)?)?.name().to_owned()))
     }
 
     /// Does the work of a public method: in gk's floating-point mode, and with a broken invariant as an error.
@@ -190,5 +201,5 @@ impl Engine {
 const _: fn() = || {
     fn is_shareable<T: Send + Sync>() {}
     is_shareable::<(Engine, Script, Error, Module, Kernel, Array<f32>, Pinned<f32>, Event, Value, Descriptor)>();
-    is_shareable::<CancelHandle>();
+    is_shareable::<(CancelHandle, Function, Dynamic, Loan, Source, Builder)>();
 };

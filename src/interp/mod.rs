@@ -139,9 +139,12 @@ fn stack_address() -> usize {
 
 /// The checker's [`crate::check::Evaluator`].
 pub fn evaluate_constant(body: &Arc<Body>) -> Result<Vec<u8>> {
-    let value = Machine::with(None).run(body, vec![])?;
-    let ty = &body[body.root].ty;
-    Ok(value.with_bytes(ty, <[u8]>::to_vec))
+    Ok(evaluate_alone(body)?.with_bytes(&body[body.root].ty, <[u8]>::to_vec))
+}
+
+/// The value of a body that has no parameters, and needs no host.
+pub fn evaluate_alone(body: &Arc<Body>) -> Result<Value> {
+    Machine::with(None).run(body, vec![])
 }
 
 impl<'r> Machine<'r> {

@@ -28,6 +28,8 @@ enum OperandRef {
 pub enum Storage {
     /// The address of the `Buffer` itself.
     Buffer(usize),
+    /// Memory of the application, which any buffer may overlap.
+    Foreign,
     /// The address of a host variable, and the path to one of its fields.
     Variable(usize, SmallVec<[u32; 4]>),
 }
@@ -45,13 +47,18 @@ pub struct Footprint {
 
 impl Footprint {
     pub fn of(array: &Array, writes: bool, param: usize) -> Footprint {
-        let storage = Storage::Buffer(Arc::as_ptr(&array.buffer) as usize);
-        Footprint { storage, layout: *array.layout(), root_shape: array.root_shape, writes, param }
+        let is_foreign = array.buffer.is_foreign();
+        let storage = if is_foreign { Storage::Foreign } else { Storage::Buffer(Arc::as_ptr(&array.buffer) as usize) };
+        Footprint { storage, layout: array.placed_layout(), root_shape: array.root_shape, writes, param }
     }
 
     fn conflicts(&self, other: &Footprint) -> bool {
         let overlap = if self.root_shape == other.root_shape { Layout::shares_a_byte } else { Layout::ranges_overlap };
-        (self.writes || other.writes) && self.storage == other.storage && overlap(&self.layout, &other.layout)
+        let may_share = match (&self.storage, &other.storage) {
+            (Storage::Foreign, Storage::Buffer(_)) | (Storage::Buffer(_), Storage::Foreign) => true,
+            (own, other) => own == other,
+        };
+        (self.writes || other.writes) && may_share && overlap(&self.layout, &other.layout)
     }
 }
 

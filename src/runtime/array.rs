@@ -1,8 +1,8 @@
 //! Arrays: a layout over counted device memory.
 
 use super::errors::{Recast, RuntimeError};
-use super::pool::Buffer;
-use super::{Device, Layout};
+use super::pool::{Buffer, Provenance};
+use super::{Device, Layout, Owner};
 use crate::device::ALLOCATION_ALIGN;
 use crate::diagnostic::Result;
 use rustc_hash::FxBuildHasher;
@@ -28,9 +28,16 @@ impl Array {
         Array { buffer, layout, root_shape, is_read_only: false }
     }
 
-    /// The same elements, which cannot be written through the result or its parts if `is_read_only`.
+    /// The same elements, which cannot be written through the result or its parts if `is_read_only`. A broadcast
+    /// never can, nor memory whose owner forbids it.
     pub fn read_only(self, is_read_only: bool) -> Array {
-        Array { is_read_only, ..self }
+        let is_forbidden = matches!(self.buffer.provenance, Provenance::Foreign(Owner { is_read_only: true, .. }));
+        Array { is_read_only: is_read_only || is_forbidden || self.layout.turns().repeated != 0, ..self }
+    }
+
+    #[inline]
+    pub fn is_read_only(&self) -> bool {
+        self.is_read_only
     }
 
     #[inline]
@@ -65,12 +72,24 @@ impl Array {
         self.device().is_host().then(|| self.address())
     }
 
+    /// Its layout, with its address as the offset. The host and all GPUs have one address space.
+    #[inline]
+    pub(super) fn placed_layout(&self) -> Layout {
+        let mut layout = self.layout;
+        layout.offset = self.address() as usize;
+        layout
+    }
+
+    fn may_share_storage(&self, other: &Array) -> bool {
+        Arc::ptr_eq(&self.buffer, &other.buffer) || self.buffer.is_foreign() || other.buffer.is_foreign()
+    }
+
     pub fn is_same_view(&self, other: &Array) -> bool {
-        Arc::ptr_eq(&self.buffer, &other.buffer) && self.layout == other.layout
+        self.may_share_storage(other) && self.placed_layout() == other.placed_layout()
     }
 
     pub fn overlaps(&self, other: &Array) -> bool {
-        Arc::ptr_eq(&self.buffer, &other.buffer) && self.layout.shares_a_byte(&other.layout)
+        self.may_share_storage(other) && self.placed_layout().shares_a_byte(&other.placed_layout())
     }
 
     fn recast(&self, recast: Recast, mut layout: Layout) -> Result<Array> {

@@ -66,6 +66,7 @@ impl Session<'_> {
         if data.is_empty() {
             return Ok(());
         }
+        self.require_not_captured()?;
         let stream = self.begin_write(array, offset..offset + data.len())?;
         // SAFETY: `begin_write` checked the range, and the memory is freed only after its stream's work.
         let write = || unsafe { array.device().backend.write(stream, array.buffer.address() + offset as u64, data) };

@@ -1,6 +1,6 @@
 //! What an application needs of the runtime: its own memory as arrays, copies that do not wait, events and pinned memory.
 
-use super::pool::{Buffer, Provenance};
+use super::pool::Provenance;
 use super::{Array, Device, Layout, Runtime, Session, Stream};
 use crate::device::{ALLOCATION_ALIGN, Event, MemoryError, Observer};
 use crate::diagnostic::Result;
@@ -14,12 +14,13 @@ impl Array {
     /// while the array or a part of it is in use, and nothing else uses it then, except to read it if the array is made
     /// [read-only](Array::read_only).
     pub unsafe fn lent(device: &Arc<Device>, address: u64, layout: Layout) -> Array {
-        Array::new(Arc::new(Buffer::new(device.clone(), address, layout.range().end, Provenance::Application)), layout)
+        // SAFETY: this is the caller's promise.
+        unsafe { Array::in_memory(device, address, layout, Provenance::Application) }
     }
 
     /// Whether it lies in memory that the application has [lent](Array::lent).
     pub fn is_lent(&self) -> bool {
-        self.buffer.provenance == Provenance::Application
+        matches!(self.buffer.provenance, Provenance::Application)
     }
 }
 
@@ -67,6 +68,12 @@ impl Session<'_> {
         self.stream = Some(stream);
     }
 
+    /// Makes this session wait also for what earlier ones have left running on any device.
+    pub fn follow_all_devices(&mut self) {
+        let devices = Vec::from_iter(self.runtime.devices.lock().iter().map(|(_, device)| device.clone()));
+        devices.iter().for_each(|device| _ = self.begin_work(device));
+    }
+
     /// If a kernel of this thread has already faulted or printed, waits for all work and delivers that.
     pub fn poll_reports(&mut self) -> Result<()> {
         if self.device()?.backend.has_reports() { self.synchronise() } else { Ok(()) }
@@ -105,11 +112,8 @@ impl Stream {
     /// # Safety
     /// `handle` is that of a live stream of [its context](Stream::cuda_context).
     pub unsafe fn order_with(&self, handle: usize, leads: bool) -> Result<()> {
-        // Here 0 would stand for the engine's own default stream.
-        const LEGACY_STREAM: usize = 1;
-        let other = crate::device::StreamId(handle.max(LEGACY_STREAM));
-        let (follower, leader) = if leads { (other, self.id) } else { (self.id, other) };
-        self.device.backend.record(leader)?.map_or(Ok(()), |event| event.delay(follower))
+        // SAFETY: this is the caller's promise.
+        unsafe { self.device.order_with(self.id, handle, leads) }
     }
 }
 

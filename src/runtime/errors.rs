@@ -13,11 +13,14 @@ errors! {
     pub enum RuntimeError: Fault {
         UnknownDevice { name: String } => ("there is no device `{name}`")
             .help("the devices are `auto`, `cuda`, `cuda:N`, `cpu` and `debug`");
+        ForbiddenDevice { name: String } => ("the device `{name}` is not allowed here");
+        Captured => ("a call that is captured in a CUDA graph cannot wait for the GPU, or copy to or from the host")
+            .help("have it give arrays, and take scalars by value");
         WrongDevice { array: String, launch: String } => ("an array is on {array}, and this launch is on {launch}")
             .help("move it with `to(a, device())`, or launch inside `on`");
         ArrayTooLarge { shape: Vec<usize>, bytes: u128 } =>
             ("out of memory: an array of shape {shape:?} takes {bytes} bytes");
-        ReadOnly => ("this writes to a broadcast, or to an array that Rust lent for reading")
+        ReadOnly => ("this writes to a broadcast, or to an array that is lent for reading")
             .help("write to a `copy` of it; Rust lends for writing with `&mut`");
         ArrayInUse => ("this array is in use, and a host function may not wait");
         Strided { recast: Recast, from: Vec<usize>, to: Vec<usize> } => ("cannot {} a strided array of shape {from:?} to {to:?}",

@@ -8,7 +8,7 @@ use crate::types::MAX_RANK;
 use std::ops::Range;
 
 /// Offsets and strides are in bytes, and `offset` is that of the first element. Strides have any order and sign. Two
-/// elements overlap only along a stride of 0, which repeats one.
+/// elements overlap only in an array that is read-only: along a stride of 0, or in the application's memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Layout {
     pub offset: usize,
@@ -29,6 +29,21 @@ impl Layout {
         let mut layout = Layout { element_size, rank: extents.len(), ..Layout::default() };
         layout.extents[..extents.len()].copy_from_slice(extents);
         Ok(layout.packed())
+    }
+
+    /// The same shape with these strides, if all its elements then lie in the address space from `address`.
+    pub fn with_strides(mut self, strides: &[isize], address: usize) -> Option<Layout> {
+        if self.bytes() == 0 {
+            return Some(self);
+        }
+        let (mut below, mut above) = (0usize, self.element_size);
+        for (extent, stride) in self.extents().iter().zip(strides) {
+            let side = if *stride < 0 { &mut below } else { &mut above };
+            *side = side.checked_add(stride.unsigned_abs().checked_mul(extent - 1)?)?;
+        }
+        self.strides[..strides.len()].copy_from_slice(strides);
+        let fits = below < address && below.checked_add(above)? <= MAX_EXTENT && address.checked_add(above).is_some();
+        fits.then(|| self.with_usual_strides())
     }
 
     /// One value, as a layout of rank 0.
@@ -149,6 +164,22 @@ impl Layout {
     /// One field of each element.
     pub fn field(self, offset: usize, element_size: usize) -> Layout {
         Layout { element_size, ..self }.advanced(offset as isize)
+    }
+
+    /// With each element as `len` parts along one more axis. The rank is below the most.
+    pub fn split(mut self, len: usize) -> Layout {
+        self.element_size /= len;
+        (self.extents[self.rank], self.strides[self.rank]) = (len, self.element_size as isize);
+        Layout { rank: self.rank + 1, ..self }
+    }
+
+    /// With each run of the last axis as one element, if such a run has no gaps.
+    pub fn folded(mut self) -> Option<Layout> {
+        let (last, size) = (self.rank - 1, self.element_size);
+        let is_packed = self.bytes() == 0 || self.extents[last] == 1 || self.strides[last] == size as isize;
+        self.element_size *= self.extents[last];
+        self.remove(last);
+        is_packed.then_some(self)
     }
 
     /// With the indices of `axis` in the opposite order.

@@ -10,6 +10,7 @@ mod cuda_dump;
 mod devices;
 mod embedding;
 mod errors;
+mod foreign;
 mod layout;
 mod locks;
 mod overlap;
@@ -26,6 +27,7 @@ pub use cancelling::{CancelFlag, CancelScope, Running, is_scope_cancelled};
 pub use copies::{ArrayWriter, host_bytes};
 pub use devices::{Device, DeviceName, Stream};
 pub use embedding::PinnedMemory;
+pub use foreign::Owner;
 pub use layout::Layout;
 pub use locks::ArrayLocks;
 pub use pending::Transfer;
@@ -56,6 +58,10 @@ pub struct Settings {
     pub local_rank: usize,
     /// How many PEs share this machine's cores.
     pub local_size: usize,
+    /// How many threads `cpu` has, if the application says.
+    pub threads: Option<usize>,
+    /// The only devices that may be opened, if there is such a list. `LocalGpu` stands for every GPU.
+    pub allowed_devices: Option<Vec<DeviceName>>,
     /// Takes each printed line, without its line end.
     pub print: Printer,
     pub eprint: Printer,
@@ -96,6 +102,10 @@ pub struct Runtime {
     pub cancelling: cancelling::Cancelling,
     /// The seed, and how many draws there have been since it was set.
     random: Mutex<[u64; 2]>,
+    /// The arrays whose loans have ended since the last wait.
+    returned: Mutex<Vec<Array>>,
+    /// The arrays that were made while a CUDA graph was captured, which may be replayed at any time.
+    captured: Mutex<Vec<Array>>,
 }
 
 impl Runtime {
@@ -113,6 +123,8 @@ impl Runtime {
             host_compiles: 0.into(),
             cancelling: Default::default(),
             random: Mutex::new([settings.seed, 0]),
+            returned: Mutex::default(),
+            captured: Mutex::default(),
             settings,
         }
     }

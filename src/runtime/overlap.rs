@@ -36,6 +36,15 @@ impl Layout {
         this.start.max(other.start) < this.end.min(other.end)
     }
 
+    /// False only if each stride steps over all that the smaller ones reach, as those of slices and transposes do.
+    pub fn may_overlap_itself(&self) -> bool {
+        let axes = self.strides().iter().map(|stride| stride.unsigned_abs()).zip(self.extents().iter().copied());
+        let mut axes: SmallVec<[Axis; 8]> = axes.filter(|(_, extent)| *extent > 1).collect();
+        axes.sort_unstable();
+        let step = |reach: usize, (stride, extent): Axis| (stride >= reach).then(|| reach + stride * (extent - 1));
+        self.bytes() > 0 && axes.into_iter().try_fold(self.element_size, step).is_none()
+    }
+
     pub fn shares_a_byte(&self, other: &Layout) -> bool {
         if !self.ranges_overlap(other) {
             return false;

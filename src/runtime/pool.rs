@@ -1,7 +1,7 @@
 //! Device memory, and the pool in which freed memory is cached for reuse.
 
 use super::streams::Uses;
-use super::{Array, Device, Layout, Runtime};
+use super::{Array, Device, Layout, Owner, Runtime};
 use crate::device::{ALLOCATION_ALIGN, MemoryError, Reclaim, Reservation, StreamId};
 use crate::diagnostic::{Result, bug};
 use parking_lot::lock_api::RawRwLock as _;
@@ -48,13 +48,14 @@ pub struct Buffer {
 }
 
 /// Where a buffer's memory came from.
-#[derive(Clone, Copy, PartialEq)]
 pub enum Provenance {
     Pool,
     /// An [`ExternalMemory`], which lasts as long as the buffer.
     External,
     /// The application, for one call, during which no other thread writes it.
     Application,
+    /// The application, until this is dropped.
+    Foreign(Owner),
 }
 
 /// Host memory that something else allocates, such as MPI, and that arrays may lie in. It counts as live.
@@ -80,6 +81,12 @@ impl Buffer {
         self.address
     }
 
+    /// Whether other buffers may lie in the same memory.
+    #[inline]
+    pub fn is_foreign(&self) -> bool {
+        matches!(self.provenance, Provenance::Foreign(_))
+    }
+
     /// Indices are checked before they get here, so this guards memory only against gk's own mistakes.
     #[inline]
     pub fn check_range(&self, range: &Range<usize>) {
@@ -91,8 +98,10 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if self.provenance != Provenance::Pool {
-            return;
+        match self.provenance {
+            Provenance::Pool => {}
+            Provenance::Foreign(Owner { stream: None, .. }) => return self.device.backend.wait_until_idle(),
+            Provenance::Foreign(_) | Provenance::External | Provenance::Application => return,
         }
         let mut pool = self.device.pool.lock();
         pool.live -= self.bytes;

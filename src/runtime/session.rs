@@ -2,6 +2,7 @@
 
 use super::cancelling::Running;
 use super::errors::RuntimeError;
+use super::foreign::Joined;
 use super::pending::PendingTransfer;
 use super::profile::Activity;
 use super::{Arguments, Array, Device, Layout, Runtime, Stream};
@@ -28,6 +29,7 @@ pub struct Session<'r> {
     busy: SmallVec<[Arc<Device>; 2]>,
     running: Running<'r>,
     pub(super) pending: Vec<PendingTransfer>,
+    pub(super) joined: Joined,
 }
 
 impl<'r> Session<'r> {
@@ -40,6 +42,7 @@ impl<'r> Session<'r> {
             has_written: false,
             busy: SmallVec::new(),
             pending: Vec::new(),
+            joined: Joined::default(),
             running: Running::begin(runtime),
         }
     }
@@ -101,7 +104,10 @@ impl<'r> Session<'r> {
     #[inline]
     pub fn wait_for_devices(&mut self) -> Result<()> {
         let mut first = Ok(());
+        self.require_not_captured()?;
         while let Some(device) = self.busy.pop() {
+            let is_there = |array: &mut Array| Arc::ptr_eq(array.device(), &device);
+            let _returned: Vec<Array> = self.runtime.returned.lock().extract_if(.., is_there).collect();
             let wait = || device.backend.synchronise(self.observer());
             first = self.measured(&device, None, || Activity::Wait, 0, wait).and(first);
         }
@@ -151,6 +157,9 @@ impl<'r> Session<'r> {
         let (bytes, stream) = (layout.bytes(), self.stream_of(device));
         let (buffer, is_zero) = device.allocate(bytes, stream)?;
         let array = Array::new(Arc::new(buffer), layout.packed());
+        if self.is_captured() {
+            self.runtime.captured.lock().push(array.clone());
+        }
         if zeroed && !is_zero && bytes > 0 {
             let stream = self.begin_write(&array, 0..bytes)?;
             // SAFETY: `begin_write` checked the range, and the memory is freed only after its stream's work.

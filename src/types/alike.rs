@@ -4,9 +4,23 @@ use super::{Type, TypeDifference};
 use crate::diagnostic::{Result, with_stack};
 
 impl Type {
-    /// Says where it first differs from `expected`. The names of structs do not count, nor those of a tuple's fields.
+    /// Says where it first differs from `expected`. The names of structs do not count, nor those of a tuple's fields,
+    /// and a struct of three floats is alike to `[f32; 3]`.
     pub fn require_alike(&self, expected: &Type) -> Result<()> {
         Ok(compare(self, expected, "")?)
+    }
+
+    pub fn is_alike(&self, other: &Type) -> bool {
+        compare(self, other, "").is_ok()
+    }
+
+    /// The one type of all its parts, and their number, if it is a fixed array, or a struct or tuple laid out as one.
+    pub fn repeated(&self) -> Option<(&Type, usize)> {
+        if let Type::Fixed(element, len) = self {
+            return Some((element, *len));
+        }
+        let (first, fields) = (&self.fields().first()?.ty, self.fields());
+        (self.variants().is_empty() && fields.iter().all(|field| field.ty == *first)).then_some((first, fields.len()))
     }
 }
 
@@ -17,6 +31,13 @@ fn compare(found: &Type, expected: &Type, path: &str) -> Result<(), TypeDifferen
         _ if found == expected => Ok(()),
         (Type::Fixed(found, len), Type::Fixed(expected, other)) if len == other && found.scalar().is_none() => {
             with_stack(|| compare(found, expected, path))
+        }
+        (Type::Fixed(..), Type::Record(_)) | (Type::Record(_), Type::Fixed(..))
+            if let Some(((part, len), (other, other_len))) = found.repeated().zip(expected.repeated())
+                && len == other_len
+                && with_stack(|| part.is_alike(other)) =>
+        {
+            Ok(())
         }
         (Type::List(found), Type::List(expected)) => with_stack(|| compare(found, expected, path)),
         (Type::Record(left), Type::Record(right)) if left.variants == right.variants => {

@@ -189,6 +189,13 @@ impl Type {
         Type::with_variants(Some(StructName { name: "Option".into(), origin: 0 }), vec![of], fields, variants)
     }
 
+    /// The library's `Complex<T>`.
+    pub fn complex(part: Scalar) -> Type {
+        let (name, part) = (StructName { name: "Complex".into(), origin: 0 }, Type::Scalar(part));
+        let fields = vec![("re".into(), part.clone()), ("im".into(), part.clone())];
+        Type::record(Some(name), vec![part], fields).ok().or_bug("two scalars are too large")
+    }
+
     /// The `T` of the library's `Option<T>`.
     pub fn optional(&self) -> Option<&Type> {
         let Type::Record(record) = self else { return None };

@@ -138,12 +138,18 @@ impl Checker<'_> {
         self.add(Kind::Closure(Box::new(Closure { params, captures, body, forwards })), ty, span)
     }
 
-    pub fn lone_closure(mut self, written: &ast::Expr, ty: &Type) -> Option<Arc<Body>> {
-        let root = self.lone_argument(written, &ty.into());
+    pub fn lone_closure(self, written: &ast::Expr, ty: &Type) -> Option<Arc<Body>> {
+        let body = self.lone(written.span, |checker| checker.lone_argument(written, &ty.into()));
+        body.filter(|body| body.closure(body.root).is_some())
+    }
+
+    /// The body of the one expression that `check` gives, with all that it calls checked too.
+    pub fn lone(mut self, span: Span, check: impl FnOnce(&mut Self) -> ExprId) -> Option<Arc<Body>> {
+        let root = check(&mut self);
         self.infer.apply_defaults(0);
-        let body = self.finish("closure".into(), written.span, Header::default(), root)?;
+        let body = self.finish("closure".into(), span, Header::default(), root)?;
         self.program.check_reachable(body.all_callees().collect());
-        body.closure(root).is_some().then(|| Arc::new(body))
+        Some(Arc::new(body))
     }
 
     /// A named function as an argument: the closure that calls it.

@@ -29,6 +29,7 @@ mod values;
 pub use constants::Constant;
 pub(super) use items::MAX_THREADS;
 pub(super) use matches::MAX_ALTERNATIVES;
+pub(super) use named_arguments::arranged;
 #[cfg(feature = "cli")]
 pub use overloaded_operators::OPERATOR_FUNCTIONS;
 
@@ -287,7 +288,7 @@ impl<'p> Checker<'p> {
         Some(checked)
     }
 
-    fn expr(&mut self, expr: &ast::Expr) -> ExprId {
+    pub(super) fn expr(&mut self, expr: &ast::Expr) -> ExprId {
         match self.nested(expr.span, |checker| checker.expr_kind(expr)) {
             Some(id) if self.infer.is_bounded(&self.node(id).ty) => id,
             Some(_) => self.fail(TypeError::TooComplex.at(expr.span)),

@@ -12,7 +12,7 @@ use crate::check::errors::CallError;
 use crate::check::infer::{Head, Ty};
 use crate::check::modules::{Candidate, Def};
 use crate::check::tree::ExprId;
-use crate::diagnostic::{OrBug, Result, closest};
+use crate::diagnostic::{OrBug, Result, Span, closest};
 use crate::syntax::ast::{self, ExprKind};
 
 /// Parameters of the library that a bare number would not tell from an operand, as in `max(a, 0)`.
@@ -20,16 +20,25 @@ const BY_NAME_ONLY: [&str; 3] = ["axis", "keepdims", "ddof"];
 
 /// For each parameter of `def`, the number of its argument, or `None` if it takes its default.
 pub(super) fn arrangement(def: &Def, call: &Call) -> Result<Vec<Option<usize>>> {
+    arranged(def, call.args.iter().map(|arg| (arg.name.and_then(ast::Expr::bare_name).cloned(), arg.span)), call.span)
+}
+
+/// The same from the name and the place of each argument, which are no more than there are parameters.
+pub fn arranged(
+    def: &Def,
+    args: impl Iterator<Item = (Option<ast::Name>, Span)>,
+    call: Span,
+) -> Result<Vec<Option<usize>>> {
     let params = &def.function().or_bug("what is no function is called").params;
     let (mut order, mut has_names) = (vec![None; params.len()], false);
-    for (index, arg) in call.args.iter().enumerate() {
-        let Some(ast::Name { text, span }) = arg.name.and_then(ast::Expr::bare_name) else {
+    for (index, (name, place)) in args.enumerate() {
+        let Some(ast::Name { text, span }) = &name else {
             if has_names {
-                return Err(CallError::PositionAfterName.at(arg.span));
+                return Err(CallError::PositionAfterName.at(place));
             }
             let name = &params[index].name.text;
             if BY_NAME_ONLY.contains(&&**name) && def.is_added() && !def.name().starts_with('_') {
-                return Err(CallError::NeedsName { name: name.clone() }.at(arg.span));
+                return Err(CallError::NeedsName { name: name.clone() }.at(place));
             }
             order[index] = Some(index);
             continue;
@@ -44,7 +53,7 @@ pub(super) fn arrangement(def: &Def, call: &Call) -> Result<Vec<Option<usize>>> 
         }
     }
     match params.iter().zip(&order).find(|(param, given)| given.is_none() && param.default.is_none()) {
-        Some((param, _)) => Err(CallError::NoArgument { name: param.name.text.clone() }.at(call.span)),
+        Some((param, _)) => Err(CallError::NoArgument { name: param.name.text.clone() }.at(call)),
         None => Ok(order),
     }
 }

@@ -43,7 +43,7 @@ impl Checker<'_> {
             functions = if others.is_empty() { functions } else { others };
         }
         let nearest = functions[0].1.clone();
-        let mut candidates = Program::with_arity(functions, call.args.len(), call.caller)
+        let mut candidates = Program::with_arity(functions, call.args.len())
             .map_err(|error| error.at(call.span).with(self.definition(&nearest)))?;
         if candidates.iter().any(|(_, def)| arrangement(def, call).is_ok()) {
             candidates.retain(|(_, def)| arrangement(def, call).is_ok());

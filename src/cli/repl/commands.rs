@@ -1,10 +1,10 @@
 //! The inputs that start with a colon.
 
 use super::{Repl, Stop, picture, plot};
+use crate::Target;
 use crate::cli::profile::{self, duration};
 use crate::cli::{borrowed, complain, pair, say};
-use gk::Target;
-use gk::unstable::{Timing, TokenKind, parses, tokens};
+use crate::unstable::{Timing, TokenKind, parses, tokens};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;

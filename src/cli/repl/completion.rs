@@ -2,7 +2,7 @@
 
 use super::commands::{self, COMMANDS, Takes};
 use super::highlight::bracket_pairs;
-use gk::unstable::{TokenKind, Workspace, tokens};
+use crate::unstable::{TokenKind, Workspace, tokens};
 use rustyline::completion::Pair;
 use std::path::Path;
 
@@ -84,7 +84,7 @@ pub fn complete(workspace: &Workspace, before: &str) -> Completion {
         Takes::File => paths(before, argument.trim_start_matches('"')),
         Takes::Kernel => among(before, argument, workspace.kernels()),
         Takes::Device => {
-            among(before, argument, gk::devices().into_iter().filter(|it| it.usable).map(|it| it.name).collect())
+            among(before, argument, crate::devices().into_iter().filter(|it| it.usable).map(|it| it.name).collect())
         }
     }
 }

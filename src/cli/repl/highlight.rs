@@ -1,7 +1,7 @@
 //! An input in colour, with the bracket that matches the one at the cursor.
 
 use super::commands;
-use gk::unstable::{TokenKind, tokens};
+use crate::unstable::{TokenKind, tokens};
 
 const MATCHING: &str = "1;4;34";
 

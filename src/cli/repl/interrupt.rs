@@ -1,8 +1,8 @@
 //! Ctrl-C while an input runs. While one is being typed, it is a key like any other.
 
 use crate::cli::complain;
-use gk::unstable::{gpu_kernel_since, launches};
-use gk::{CancelHandle, Engine};
+use crate::unstable::{gpu_kernel_since, launches};
+use crate::{CancelHandle, Engine};
 use parking_lot::{Condvar, Mutex};
 use std::sync::Arc;
 use std::time::Duration;

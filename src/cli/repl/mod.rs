@@ -10,8 +10,8 @@ mod plot;
 
 use super::terminal::{self, DIM};
 use super::{FAULT, Failed, complain, fail, say};
-use gk::unstable::{Answer, Workspace, parses};
-use gk::{Builder, Error, ErrorKind};
+use crate::unstable::{Answer, Workspace, parses};
+use crate::{Builder, Error, ErrorKind};
 use std::io::{self, BufRead, IsTerminal, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -50,7 +50,7 @@ struct Repl {
 /// Whether an input, or the code that a command takes, needs more lines.
 fn is_incomplete(input: &str) -> bool {
     let awaits_its_item = !input.is_empty() && input.lines().all(|line| line.trim_start().starts_with("///"));
-    awaits_its_item || commands::code_in(input).is_some_and(gk::is_incomplete)
+    awaits_its_item || commands::code_in(input).is_some_and(crate::is_incomplete)
 }
 
 /// What was typed or pasted at once, as inputs. A whole script is one, so that its items may come in any order.

@@ -2,7 +2,7 @@
 
 use super::plot::{bounds, fraction, label, share};
 use crate::cli::terminal::takes_color;
-use gk::unstable::Samples;
+use crate::unstable::Samples;
 
 type Color = [f64; 3];
 

@@ -1,7 +1,7 @@
 //! A vector as a curve, in Braille dots: each character has two across and four down.
 
 use crate::cli::terminal::paint;
-use gk::unstable::Samples;
+use crate::unstable::Samples;
 use std::ops::Range;
 
 const MOST_COLUMNS: usize = 100;

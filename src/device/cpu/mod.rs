@@ -28,7 +28,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-const MAX_THREADS: usize = 4096;
+pub const MAX_THREADS: usize = 4096;
 
 pub struct Cpu {
     target: Target,
@@ -36,10 +36,11 @@ pub struct Cpu {
 }
 
 impl Cpu {
-    /// It uses `GK_THREADS` threads, or else its share of the cores among so many processes of one machine. They start
+    /// It uses so many `threads`, or `GK_THREADS`, or else its share of the cores among so many processes of one machine. They start
     /// with the first launch that is worth sharing.
-    pub fn new(processes: usize) -> Result<Cpu> {
-        let threads = std::env::var_os("GK_THREADS").filter(|text| !text.is_empty());
+    pub fn new(threads: Option<usize>, processes: usize) -> Result<Cpu> {
+        let threads = threads.map(|count| count.to_string().into()).or_else(|| std::env::var_os("GK_THREADS"));
+        let threads = threads.filter(|text| !text.is_empty());
         let threads = threads.map(|text| thread_count(&text.to_string_lossy())).transpose()?;
         let pool = Pool::of_process(threads.map_or(Size::ShareOf(processes), Size::Exactly));
         Ok(Cpu { target: host_target(None)?, pool })

@@ -31,6 +31,8 @@ pub const CU_POINTER_ATTRIBUTE_MEMORY_TYPE: c_int = 2;
 pub const CU_MEMHOSTALLOC_PORTABLE: c_uint = 1;
 pub const CU_MEMHOSTALLOC_DEVICEMAP: c_uint = 2;
 pub const CU_STREAM_NON_BLOCKING: c_uint = 1;
+pub const CU_STREAM_CAPTURE_STATUS_NONE: c_int = 0;
+pub const CU_STREAM_CAPTURE_MODE_RELAXED: c_int = 2;
 pub const CU_EVENT_DEFAULT: c_uint = 0;
 pub const CU_EVENT_DISABLE_TIMING: c_uint = 2;
 pub const CU_TENSOR_MAP_DATA_TYPE_UINT16: c_int = 1;
@@ -115,6 +117,8 @@ library! {
     fn cuStreamDestroy_v2(stream: Handle);
     fn cuStreamSynchronize(stream: Handle);
     fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: c_uint);
+    fn cuStreamIsCapturing(stream: Handle, status: *mut c_int);
+    fn cuThreadExchangeStreamCaptureMode(mode: *mut c_int);
     fn cuEventCreate(flags: c_uint) -> Handle;
     fn cuEventRecord(event: Handle, stream: Handle);
     fn cuEventSynchronize(event: Handle);

@@ -5,7 +5,7 @@ use super::bindings::*;
 use super::driver::{DRIVER, Gpu};
 use super::staging::DoubleBuffer;
 use super::thread_reports::ThreadReports;
-use crate::device::{Event, StreamId};
+use crate::device::{Capture, Event, StreamId};
 use crate::diagnostic::Result;
 use parking_lot::Mutex;
 use std::marker::PhantomData;
@@ -171,6 +171,34 @@ impl Current<'_> {
     pub unsafe fn pinned_memory(&self, bytes: usize, flags: u32) -> Result<Owned<usize>> {
         // SAFETY: as in `device_memory`.
         Ok(unsafe { self.adopt(DRIVER.cuMemHostAlloc(bytes, flags)?, Driver::cuMemFreeHost) })
+    }
+}
+
+/// Holds the mode of capture that this thread had before.
+pub struct RelaxedCapture(std::ffi::c_int);
+
+impl RelaxedCapture {
+    /// `None` unless the stream is being captured.
+    pub fn of(current: &Current, stream: StreamId) -> Result<Option<RelaxedCapture>> {
+        let (mut status, mut mode) = (0, CU_STREAM_CAPTURE_MODE_RELAXED);
+        // SAFETY: the context is current, and each function writes one enum.
+        unsafe {
+            DRIVER.cuStreamIsCapturing(current.context.stream(stream), &mut status)?;
+            if status == CU_STREAM_CAPTURE_STATUS_NONE {
+                return Ok(None);
+            }
+            DRIVER.cuThreadExchangeStreamCaptureMode(&mut mode)?;
+        }
+        Ok(Some(RelaxedCapture(mode)))
+    }
+}
+
+impl Capture for RelaxedCapture {}
+
+impl Drop for RelaxedCapture {
+    fn drop(&mut self) {
+        // SAFETY: the driver has given this mode.
+        let _ = unsafe { DRIVER.cuThreadExchangeStreamCaptureMode(&mut self.0) };
     }
 }
 

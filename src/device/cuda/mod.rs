@@ -18,13 +18,14 @@ mod thread_reports;
 pub use context::RESTORES_CONTEXT;
 pub use driver::{Gpu, fallback_warning, gpus, usable_gpus};
 pub use offline::*;
+pub use search::add_package_folders;
 
-use super::{Budget, Code, Device, Event, Observer, Stopwatch, StreamId};
+use super::{Budget, Capture, Code, Device, Event, Observer, Stopwatch, StreamId};
 use crate::codegen::cuda::generate;
 use crate::diagnostic::{Diagnostic, ErrorKind, Result};
 use crate::ir::Kernel;
 use bindings::*;
-use context::{Context, CudaEvent, Current};
+use context::{Context, CudaEvent, Current, RelaxedCapture};
 use driver::DRIVER;
 use errors::UnusableGpu;
 use std::path::PathBuf;
@@ -215,6 +216,14 @@ impl Device for Cuda {
 
     fn record(&self, stream: StreamId) -> Result<Option<Box<dyn Event>>> {
         Ok(Some(Box::new(CudaEvent::record(self.context()?, stream)?)))
+    }
+
+    fn capture(&self, stream: StreamId) -> Result<Option<Box<dyn Capture>>> {
+        Ok(RelaxedCapture::of(&self.enter()?, stream)?.map(|capture| Box::new(capture) as _))
+    }
+
+    fn wait_until_idle(&self) {
+        self.context.get().inspect(|context| context.wait_until_idle());
     }
 
     fn start_stopwatch(&self, stream: StreamId) -> Result<Option<Box<dyn Stopwatch>>> {

@@ -1,5 +1,6 @@
 //! Where the driver and NVRTC may be installed.
 
+use parking_lot::Mutex;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -33,6 +34,13 @@ const WINDOWS: Platform = Platform {
 };
 
 pub const PLATFORM: Platform = if cfg!(windows) { WINDOWS } else { LINUX };
+
+/// Folders of Python packages that the application has named.
+static PACKAGE_FOLDERS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+pub fn add_package_folders(folders: impl Iterator<Item = PathBuf>) {
+    PACKAGE_FOLDERS.lock().extend(folders);
+}
 
 /// Whether this is WSL 2 with a GPU, which Windows' own driver serves.
 pub fn is_wsl(root: &Path) -> bool {
@@ -80,7 +88,7 @@ impl Platform {
             prefixes.extend(programs.parent().map(Path::to_owned));
             prefixes.extend(programs.join("python.exe").exists().then_some(programs));
         }
-        let packages = prefixes.into_iter().flat_map(package_folders);
+        let packages = PACKAGE_FOLDERS.lock().clone().into_iter().chain(prefixes.into_iter().flat_map(package_folders));
         let packages = packages.flat_map(move |folder| in_packages.map(|inner| folder.join(inner)));
         Box::new(nvrtcs.iter().map(PathBuf::from).chain(toolkits.chain(packages).flat_map(files_in)))
     }

@@ -1,14 +1,10 @@
 //! What Rust can pass to a kernel or function.
 
-use crate::diagnostic::{Result, bug};
+use super::erased::{AnyArg, AnyArgs, Elements, Kind, Shape};
 use crate::engine::data::array::require_rank;
-use crate::engine::data::plain;
-use crate::engine::errors::{ArgumentError, DescriptorError};
-use crate::engine::{Array, Descriptor, Error, Pinned, Plain, Value};
-use crate::interp;
-use crate::runtime;
-use crate::types::{MAX_RANK, Type};
-use smallvec::SmallVec;
+use crate::engine::errors::ArgumentError;
+use crate::engine::{Array, Error, Pinned, Plain, Value};
+use crate::types::Type;
 use std::sync::Arc;
 
 /// One argument. Host data stays borrowed for `'h`, and `'s` is the brand of the [`Stream`](crate::Stream), if any.
@@ -21,10 +17,14 @@ use std::sync::Arc;
 /// - `a: &mut [T; …]` takes the same with `&mut`. Host data is copied back.
 /// - A bundle takes a tuple of its fields, `s: &shared [T; …]` a [`SharedSize`], and `s: str` a `&str` or a `String`.
 /// - `Option<T>` and `Vec<T>` take Rust's, of any [`Item`](crate::Item). A `Vec<T>` also takes a copy of what `&[T]` would.
+/// - The last axes of an array may be the parts of each element: bytes of shape `[h, w, 3]` fit `&[[u8; 3]; h, w]`, and so
+///   does a struct of three bytes. Such a struct and `[u8; 3]` stand for each other everywhere.
 ///
 /// On `cpu` and `debug` a slice is used where it lies, unless its elements have padding, a `bool` or an enum.
 ///
-/// The feature `ndarray` adds borrows of that crate's arrays, and its views. The feature `cudarc` adds borrows of
+/// An [`Argument`](crate::Argument) is any of these, chosen at run time.
+///
+/// The feature `glam` makes that crate's vectors and matrices [`Plain`]. The feature `ndarray` adds borrows of that crate's arrays, and its views. The feature `cudarc` adds borrows of
 /// `CudaSlice`, `CudaView` and `CudaViewMut`.
 ///
 /// It cannot be implemented outside gk, except through [`record!`](crate::record) and [`enumeration!`](crate::enumeration).
@@ -48,101 +48,6 @@ pub struct Shaped<A, S>(pub A, pub S);
 /// The extents of a kernel's launch-sized shared memory: `SharedSize([len])`.
 #[derive(Clone, Copy, Debug)]
 pub struct SharedSize<S>(pub S);
-
-pub(crate) type Shape = SmallVec<[usize; MAX_RANK]>;
-/// What must be done once the work on borrowed data has ended.
-pub(crate) type Finaliser<'h> = Box<dyn FnOnce() + 'h>;
-pub type AnyArgs<'h> = SmallVec<[AnyArg<'h>; 8]>;
-
-/// An argument of any kind.
-pub struct AnyArg<'h>(pub(crate) Kind<'h>);
-
-pub(crate) enum Kind<'h> {
-    /// A whole value, which is plain unless it is an `Option` or a `Vec`.
-    Plain(Type, interp::Value),
-    /// Valid values in Rust's memory, row-major, which stay borrowed for `'h`. With no axes, it is a borrow of one.
-    Host(Elements, *mut u8, Option<Finaliser<'h>>),
-    /// The flag is whether it may be written.
-    Device(Type, Arc<runtime::Array>, bool),
-    #[cfg(feature = "cudarc")]
-    Foreign(Elements, Box<super::interop::cudarc::Buffer<'h>>),
-    Parts(Vec<AnyArg<'h>>),
-    Shared(Shape),
-    Text(String),
-}
-
-pub(crate) struct Elements {
-    pub ty: Type,
-    pub shape: Shape,
-    pub writable: bool,
-}
-
-impl<'h> AnyArg<'h> {
-    /// A value that is passed as it is.
-    #[inline]
-    pub fn plain<T: Plain>(value: &T) -> Result<AnyArg<'h>, Error> {
-        let Descriptor(ty) = T::descriptor()?;
-        // SAFETY: this is a valid value of that type.
-        let loaded = unsafe { plain::load(&ty, std::ptr::from_ref(value).cast()) };
-        Ok(AnyArg(Kind::Plain(ty, loaded.map_err(Error::refusal)?)))
-    }
-
-    /// # Safety
-    /// `start` points to as many valid values as `shape` says, which stay borrowed until `'h` ends or `finaliser` is
-    /// called or dropped: exclusively if they are `writable`.
-    pub(crate) unsafe fn host<T: Plain>(
-        start: *const T,
-        shape: &[usize],
-        writable: bool,
-        finaliser: Option<Finaliser<'h>>,
-    ) -> Result<AnyArg<'h>, Error> {
-        let elements = Elements { ty: T::descriptor()?.0, shape: shape.into(), writable };
-        Ok(AnyArg(Kind::Host(elements, start.cast_mut().cast(), finaliser)))
-    }
-
-    /// The element type and rank of what is borrowed, and whether it may be written. One value has rank 0.
-    #[inline]
-    pub(crate) fn borrowed(&self) -> Option<(&Type, usize, bool)> {
-        match &self.0 {
-            Kind::Host(elements, ..) => Some((&elements.ty, elements.shape.len(), elements.writable)),
-            #[cfg(feature = "cudarc")]
-            Kind::Foreign(elements, _) => Some((&elements.ty, elements.shape.len(), elements.writable)),
-            Kind::Device(ty, array, writable) => Some((ty, array.layout().extents().len(), *writable)),
-            _ => None,
-        }
-    }
-
-    /// Its type, in which every kind of array is a view.
-    pub(crate) fn ty(&self) -> Result<Type> {
-        Ok(match (&self.0, self.borrowed()) {
-            (_, Some((ty, 0, writable))) => Type::Ref { target: Arc::new(ty.clone()), writable },
-            (_, Some((ty, rank, writable))) => Type::View { element: Arc::new(ty.clone()), rank, writable },
-            (Kind::Plain(ty, _), _) => ty.clone(),
-            (Kind::Shared(shape), _) => Type::SharedSize(shape.len()),
-            (Kind::Parts(parts), _) => Type::tuple(parts.iter().map(AnyArg::ty).collect::<Result<_>>()?)
-                .map_err(|_| DescriptorError::TooLarge)?,
-            (Kind::Text(_), _) => Type::Str,
-            (_, None) => bug!("a borrowed argument has no elements"),
-        })
-    }
-
-    /// Whether [`AnyArg::ty`] would give `ty`. It allocates nothing.
-    #[inline]
-    pub(crate) fn has_type(&self, ty: &Type) -> bool {
-        match (&self.0, ty) {
-            (Kind::Plain(found, _), _) => found == ty,
-            (_, Type::View { element, rank, writable }) => self.borrowed() == Some((element, *rank, *writable)),
-            (_, Type::Ref { target, writable }) => self.borrowed() == Some((target, 0, *writable)),
-            (Kind::Parts(parts), Type::Record(tuple)) => {
-                tuple.name.is_none()
-                    && parts.len() == tuple.fields.len()
-                    && parts.iter().zip(&tuple.fields).all(|(part, field)| part.has_type(&field.ty))
-            }
-            (Kind::Shared(shape), Type::SharedSize(rank)) => shape.len() == *rank,
-            (kind, ty) => matches!((kind, ty), (Kind::Text(_), Type::Str)),
-        }
-    }
-}
 
 arguments! {
     [T: Plain, const N: usize] [T; N] => |array| AnyArg::plain(&array);
@@ -173,7 +78,7 @@ arguments! {
     };
 
     [T] &Array<T> => |array| Ok(AnyArg(Kind::Device(array.element.clone(), array.read_only.clone(), false)));
-    [T] &mut Array<T> => |array| Ok(AnyArg(Kind::Device(array.element.clone(), array.writable.clone(), true)));
+    [T] &mut Array<T> => |array| Ok(AnyArg(Kind::Device(array.element.clone(), array.writable.clone(), !array.writable.is_read_only())));
 }
 
 impl<'h, 's, A: Arg<'h, 's>, S: AsRef<[usize]>> Arg<'h, 's> for Shaped<A, S> {

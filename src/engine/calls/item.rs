@@ -1,7 +1,7 @@
 //! Rust's `Option`s and `Vec`s as gk's.
 
 use crate::diagnostic::Result;
-use crate::engine::calls::argument::{AnyArg, Kind};
+use crate::engine::calls::erased::{AnyArg, Kind};
 use crate::engine::data::plain;
 use crate::engine::errors::DescriptorError;
 use crate::engine::{Error, Plain};
@@ -33,7 +33,7 @@ impl<T: Plain> Item for T {
 
     unsafe fn to_item(&self, ty: &Type) -> Result<Value> {
         // SAFETY: `ty` is the descriptor of `T`.
-        unsafe { plain::load(ty, std::ptr::from_ref(self).cast()) }
+        unsafe { plain::value_of(ty, self) }
     }
 }
 

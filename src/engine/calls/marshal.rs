@@ -1,14 +1,16 @@
 //! Turns arguments from Rust into the interpreter's values, and writes back what the call has changed.
 
-use super::argument::{AnyArg, Elements, Finaliser, Kind};
-use crate::diagnostic::Result;
+use super::erased::{AnyArg, Elements, Finaliser, Kind};
+use crate::check::RustCallError;
+use crate::diagnostic::{OrBug, Result};
+use crate::engine::callbacks;
 use crate::engine::data::array::require_rank;
 use crate::engine::data::plain;
-use crate::engine::data::value::converted;
-use crate::engine::errors::ArgumentError;
+use crate::engine::data::value::{converted, rounded};
+use crate::engine::errors::{ArgumentError, ValueError};
 use crate::interp::{Machine, Value};
 use crate::runtime::{Array, ArrayLocks, Layout, Session};
-use crate::types::Type;
+use crate::types::{MAX_RANK, Type};
 use std::sync::Arc;
 
 /// How long the work that takes the arguments may use host memory.
@@ -37,11 +39,13 @@ pub(crate) struct Marshaller<'h> {
     /// The arrays that other threads can reach.
     pub locks: ArrayLocks,
     /// Each borrow of a variable that stands for a `&mut T`, its type, and where the value goes back to.
-    variables: Vec<(Value, Type, *mut u8)>,
+    variables: Vec<(Value, Type, *mut u8, Option<Finaliser<'h>>)>,
     #[cfg(feature = "cudarc")]
     foreign: Vec<super::interop::cudarc::Buffer<'h>>,
     pub write_backs: Vec<WriteBack<'h>>,
     pub lends_host_data: bool,
+    /// Whether every array must be on the device of the call.
+    pub needs_one_device: bool,
 }
 
 impl WriteBack<'_> {
@@ -71,17 +75,42 @@ impl WriteBack<'_> {
     }
 }
 
-impl Elements {
-    /// Makes levels of fixed array into axes, until the elements have no more than `wanted` has.
-    fn layout_for(&mut self, wanted: &Type) -> Result<Layout> {
-        while let Type::Fixed(element, len) = &self.ty
-            && self.ty.fixed_depth() > wanted.fixed_depth()
-        {
-            self.shape.push(*len);
-            self.ty = Type::clone(element);
+/// The packed elements of an array as one value.
+fn whole_value(layout: Layout, element: &Type, bytes: &[u8], wanted: &Type) -> Result<Value> {
+    if layout.extents().is_empty() {
+        return converted(&Value::plain(element, bytes), element, wanted);
+    }
+    regrouped(layout.packed(), element, wanted).map(|_| Value::plain(wanted, bytes))
+}
+
+/// The same bytes as elements that are alike to `wanted`: levels of fixed array become axes, or the last axes levels.
+fn regrouped(mut layout: Layout, mut found: &Type, wanted: &Type) -> Result<Layout> {
+    while let Type::Fixed(element, len) = found
+        && found.fixed_depth() > wanted.fixed_depth()
+        && !found.is_alike(wanted)
+    {
+        if layout.extents().len() == MAX_RANK {
+            require_rank(&[0; MAX_RANK + 1])?;
         }
-        require_rank(&self.shape)?;
-        Layout::contiguous(&self.shape, self.ty.size())
+        (layout, found) = (layout.split(*len), element);
+    }
+    let Err(unlike) = found.require_alike(wanted) else { return Ok(layout) };
+    let (part, len) = wanted.repeated().ok_or(unlike)?;
+    let layout = regrouped(layout, found, part)?;
+    let (element, shape) = (wanted.clone(), layout.extents().to_vec());
+    match shape.last() {
+        Some(last) if *last == len => Ok(layout.folded().ok_or(ArgumentError::PartsApart { element })?),
+        _ => Err(ArgumentError::PartCount { element, len, shape }.into()),
+    }
+}
+
+impl Elements {
+    fn layout_for(&self, wanted: &Type) -> Result<Layout> {
+        if self.shape.len() > MAX_RANK {
+            require_rank(&self.shape)?;
+        }
+        let layout = regrouped(Layout::contiguous(&self.shape, self.ty.size())?, &self.ty, wanted)?;
+        require_rank(layout.extents()).map(|()| layout)
     }
 }
 
@@ -98,13 +127,25 @@ impl<'h> Marshaller<'h> {
                 let words = shape.iter().flat_map(|extent| (*extent.min(&(i64::MAX as usize)) as u64).to_le_bytes());
                 Ok(Value::Bytes(words.collect()))
             }
+            (Kind::Named(_, arg), _) => self.marshal(session, *arg, wanted),
+            (Kind::Refused(reason, _), _) => Err(RustCallError::Refused { reason }.into()),
+            // The signature has its value.
+            (Kind::Function(_), _) if self.borrowing != Borrowing::None => Ok(Value::Unit),
+            (Kind::Nothing, _) if wanted.optional().is_some() => Ok(Value::option(wanted, None)),
+            (kind, _)
+                if let Some(held) = wanted.optional()
+                    && !matches!(&kind, Kind::Plain(ty, _) | Kind::Host(Elements { ty, .. }, ..) if ty.optional().is_some()) =>
+            {
+                Ok(Value::option(wanted, Some(self.marshal(session, AnyArg(kind), held)?)))
+            }
             (kind, Type::Ref { target, .. })
-                if !target.is_plain() || matches!(kind, Kind::Plain(..) | Kind::Parts(_)) =>
+                if !target.is_plain() || !matches!(kind, Kind::Host(..) | Kind::Device(..)) =>
             {
                 self.marshal(session, AnyArg(kind), target).map(Value::borrowed)
             }
             (kind @ (Kind::Host(..) | Kind::Device(..)), Type::List(element)) => {
                 let array = self.marshal(session, AnyArg(kind), &Type::Array(element.clone(), 1))?;
+                self.locks.take(callbacks::may_wait())?;
                 session.with_bytes(array.array(), |_, bytes| {
                     Ok(Value::unpacked(element, array.view_layout().count(), bytes))
                 })
@@ -113,15 +154,33 @@ impl<'h> Marshaller<'h> {
             (Kind::Device(_, array, _), _) if !session.runtime.owns(&array) => {
                 Err(ArgumentError::OtherEngine { what: "array" }.into())
             }
+            (Kind::Device(_, array, _), _)
+                if self.needs_one_device && !Arc::ptr_eq(array.device(), session.device()?) =>
+            {
+                let (found, call) = (array.device().name().into(), session.device()?.name().into());
+                Err(ArgumentError::OtherDevice { found, call }.into())
+            }
             (Kind::Device(ty, array, _), _) if wanted.rank().is_some() => {
-                self.locks.add(&array);
-                if ty.fixed_depth() == wanted.element().fixed_depth() {
+                self.admit(session, &array)?;
+                if wanted.rank() == Some(array.layout().extents().len()) && ty.size() == wanted.element().size() {
                     return Ok(Value::Array(array));
                 }
-                let mut elements = Elements { ty, shape: array.layout().extents().into(), writable: false };
-                let layout = elements.layout_for(wanted.element())?;
-                let split = array.reinterpreted(elements.ty.size(), 1).and_then(|it| it.reshaped(layout.extents()))?;
-                Ok(Value::Array(Arc::new(split)))
+                let layout = regrouped(*array.layout(), &ty, wanted.element())?;
+                require_rank(layout.extents())?;
+                Ok(Value::Array(Arc::new(array.part(layout))))
+            }
+            (Kind::Device(ty, array, _), _) if wanted.is_plain() => {
+                self.admit(session, &array)?;
+                self.locks.take(callbacks::may_wait())?;
+                session.with_bytes(&array, |_, bytes| whole_value(*array.layout(), &ty, bytes, wanted))
+            }
+            (Kind::Host(Elements { ty, shape, .. }, start, _kept), _) if wanted.is_plain() && !shape.is_empty() => {
+                require_rank(&shape)?;
+                let layout = Layout::contiguous(&shape, ty.size())?;
+                // SAFETY: valid values are borrowed there.
+                unsafe {
+                    plain::with_bytes(&ty, start, layout.bytes(), |bytes| whole_value(layout, &ty, bytes, wanted))
+                }
             }
             (Kind::Host(elements, start, finaliser), _) if wanted.rank().is_some() => {
                 let array = self.host_array(session, elements, start, wanted.element());
@@ -142,31 +201,42 @@ impl<'h> Marshaller<'h> {
                 Ok(Value::Array(Arc::new(value.with_bytes(&ty, |bytes| session.upload(&device, layout, bytes))?)))
             }
             #[cfg(feature = "cudarc")]
-            (Kind::Foreign(mut elements, buffer), _)
-                if wanted.rank().is_some() && self.borrowing != Borrowing::None =>
-            {
+            (Kind::Foreign(elements, buffer), _) if wanted.rank().is_some() && self.borrowing != Borrowing::None => {
                 let array = buffer.array(session, elements.layout_for(wanted.element())?)?;
                 self.foreign.push(*buffer);
                 Ok(Value::Array(Arc::new(array.read_only(!elements.writable))))
             }
-            (Kind::Device(_, array, _), Type::Ref { .. }) if array.layout().extents() == [1] => {
-                self.locks.add(&array);
+            (Kind::Device(_, array, _), Type::Ref { .. }) if array.layout().count() == 1 => {
+                self.admit(session, &array)?;
                 Ok(Value::first_of(array))
             }
-            (Kind::Host(Elements { ty, shape, writable }, start, _), _) if shape.is_empty() => {
+            (Kind::Host(Elements { ty, shape, writable }, start, finaliser), _) if shape.is_empty() => {
                 // SAFETY: a valid value is borrowed there.
                 let value = unsafe { plain::load(&ty, start)? };
                 let lent = self.marshal(session, AnyArg(Kind::Plain(ty, value)), wanted)?;
                 if writable && matches!(wanted, Type::Ref { writable: true, .. }) {
-                    self.variables.push((lent.clone(), wanted.clone(), start));
+                    self.variables.push((lent.clone(), wanted.clone(), start, finaliser));
                 }
                 Ok(lent)
             }
             (Kind::Plain(ty, value), _) => converted(&value, &ty, wanted),
-            (Kind::Parts(parts), _) => {
+            (Kind::Literal(from, bits), Type::Scalar(to)) => rounded(from, *to, bits).map(Value::Scalar),
+            (Kind::List(items), Type::List(element)) => {
+                let items = items.into_iter().map(|item| self.marshal(session, item, element));
+                items.collect::<Result<_>>().map(Value::of_items)
+            }
+            (Kind::List(items), &Type::Fixed(_, expected)) if items.len() != expected => {
+                Err(ValueError::ElementCount { expected, found: items.len() }.into())
+            }
+            (Kind::Fields(mut fields), _) => {
+                let position = |name: &str| wanted.fields().iter().position(|field| *field.name == *name);
+                fields.sort_by_cached_key(|(name, _)| position(name).or_bug("a field that fits is not there"));
+                self.marshal(session, AnyArg(Kind::Parts(fields.into_iter().map(|(_, it)| it).collect())), wanted)
+            }
+            (Kind::Parts(parts) | Kind::List(parts), _) => {
                 let mut whole = Value::blank(wanted);
-                for (index, (part, field)) in parts.into_iter().zip(wanted.fields()).enumerate() {
-                    whole.set_part(wanted, index, self.marshal(session, part, &field.ty)?);
+                for (index, (part, (ty, _))) in parts.into_iter().zip(wanted.parts()).enumerate() {
+                    whole.set_part(wanted, index, self.marshal(session, part, ty)?);
                 }
                 Ok(whole)
             }
@@ -175,17 +245,22 @@ impl<'h> Marshaller<'h> {
         }
     }
 
+    fn admit(&mut self, session: &mut Session, array: &Array) -> Result<()> {
+        self.locks.add(array);
+        session.join(array)
+    }
+
     fn host_array(
         &mut self,
         session: &mut Session,
-        mut elements: Elements,
+        elements: Elements,
         start: *mut u8,
         wanted: &Type,
     ) -> Result<Arc<Array>> {
         let (layout, device) = (elements.layout_for(wanted)?, session.device()?.clone());
         let Elements { ty, writable, .. } = elements;
         self.lends_host_data = true;
-        let is_usable = plain::is_raw(&ty) && layout.bytes() > 0 && start.addr().is_multiple_of(ty.align());
+        let is_usable = plain::is_raw(&ty) && layout.bytes() > 0 && start.addr().is_multiple_of(wanted.align());
         if device.is_host() && is_usable && self.borrowing != Borrowing::None {
             // SAFETY: with no padding the bytes are initialised, and with no `bool` or enum any may be written. Work on the
             // host ends before the call does, and a result that lies in lent memory is copied.
@@ -211,10 +286,11 @@ impl<'h> Marshaller<'h> {
         while let Some(buffer) = self.foreign.pop() {
             buffer.give_back(machine.session()?);
         }
-        while let Some((borrow, ty, start)) = self.variables.pop() {
+        while let Some((borrow, ty, start, finaliser)) = self.variables.pop() {
             let (value, ty) = machine.detach(borrow, &ty)?;
             // SAFETY: a value of a type alike to this is borrowed exclusively there.
             unsafe { plain::store(ty, &value, start)? };
+            finaliser.into_iter().for_each(|finalise| finalise());
         }
         Ok(())
     }

@@ -1,28 +1,28 @@
 //! Compiled source, and calls of its kernels and functions.
 
-use super::argument::{AnyArg, AnyArgs, Kind};
+use super::erased::{AnyArg, AnyArgs, Kind};
 use super::marshal::{Borrowing, Marshaller};
 use super::output::Returned;
 use super::signature::{Callee, Signature};
 use crate::check::{RustCall, RustCallError};
-use crate::diagnostic::{ErrorKind, Result};
-use crate::engine::data::value::exactly;
+use crate::diagnostic::{Diagnostic, ErrorKind, Report, Result};
+use crate::engine::data::value::{exactly, rounded};
 use crate::engine::scripts::ModuleHandle;
-use crate::engine::{Args, Descriptor, Engine, Error, Output, Script, callbacks};
+use crate::engine::{Args, Descriptor, Engine, Error, Output, Script, Source, callbacks};
 use crate::interp::{self, Machine, Passed, Value};
 use crate::runtime::{self, ArrayLocks, Session};
 use crate::types::Type;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use std::path::Path;
 use std::sync::Arc;
 
 /// The items of one source, checked. Its statements do not run. A clone is another handle.
 #[derive(Clone)]
 pub struct Module {
     functions: Arc<Mutex<FxHashMap<Box<str>, Arc<Callee>>>>,
-    handle: Arc<ModuleHandle>,
+    pub(super) handle: Arc<ModuleHandle>,
+    warnings: Arc<[Diagnostic]>,
 }
 
 /// A kernel of a [`Module`]. It is compiled when it is first launched, and for each new value of a `const` parameter.
@@ -36,23 +36,40 @@ impl Engine {
     /// Checks `source`. Generic arguments are inferred at each call, and the module and its code are freed with the last
     /// handle to it or to one of its kernels.
     pub fn compile(&self, source: &str) -> Result<Module, Error> {
-        self.check_source(Path::new("<source>"), source).map(Module::from)
+        self.check(&Source::new("<source>", source)).map(Module::from)
     }
 
-    /// Waits for the device. It gives the first fault of this thread's launches, and prints what they have printed.
+    /// Waits for all devices. It gives the first fault of this thread's launches, and prints what they have printed.
     pub fn synchronize(&self) -> Result<(), Error> {
-        self.with_session(|session| session.synchronise())
+        self.enter(|| {
+            let mut machine = self.machine()?;
+            machine.session()?.follow_all_devices();
+            machine.session()?.synchronise()
+        })
     }
 }
 
 /// The items of a file: see [`Engine::check_file`].
 impl From<Script> for Module {
     fn from(script: Script) -> Module {
-        Module { handle: script.module, functions: Arc::default() }
+        script.module()
+    }
+}
+
+impl Script {
+    /// Its items.
+    pub fn module(&self) -> Module {
+        Module { handle: self.module.clone(), functions: Arc::default(), warnings: self.checked.warnings[..].into() }
     }
 }
 
 impl Module {
+    /// All the warnings about its source, with those of unused variables.
+    pub fn warnings(&self) -> Vec<Report> {
+        let engine = &self.handle.engine.0;
+        self.warnings.iter().map(|warning| warning.report(&engine.program.lock().sources, engine.color)).collect()
+    }
+
     /// The kernel of this name.
     pub fn kernel(&self, name: &str) -> Result<Kernel, Error> {
         self.handle.engine.enter(|| Callee::new(&self.handle, name, true)).map(Kernel)
@@ -88,7 +105,7 @@ impl Module {
         })
     }
 
-    fn callee(&self, name: &str) -> Result<Arc<Callee>> {
+    pub(super) fn callee(&self, name: &str) -> Result<Arc<Callee>> {
         let mut known = self.functions.lock();
         if let Some(callee) = known.get(name) {
             return Ok(callee.clone());
@@ -97,26 +114,28 @@ impl Module {
     }
 }
 
-/// Marshals the arguments and makes the call. Only a kernel that has started on a GPU is not waited for.
+/// Marshals the arguments and makes the call. What has started on a GPU is not waited for.
 pub(crate) fn call<'h>(
     machine: &mut Machine,
     signature: &Signature,
     erased: &mut AnyArgs<'h>,
     marshaller: &mut Marshaller<'h>,
 ) -> Result<Called> {
-    let RustCall { instance, params, .. } = &signature.call;
+    let RustCall { instance, params, positions, .. } = &signature.call;
     let mut attempt = || {
-        let mut values: SmallVec<[Value; 16]> = SmallVec::new();
-        for (index, (arg, wanted)) in erased.drain(..).zip(params).enumerate() {
-            values.push(marshaller.marshal(machine.session()?, arg, wanted).map_err(|error| match error.kind {
+        let mut values: SmallVec<[Value; 16]> = params.iter().map(|_| Value::Unit).collect();
+        for (arg, &index) in erased.drain(..).zip(positions) {
+            let value = marshaller.marshal(machine.session()?, arg, &params[index]);
+            values[index] = value.map_err(|error| match error.kind {
                 ErrorKind::Refused => instance.def.bad_argument(index, error),
                 _ => error,
-            })?);
+            })?;
         }
+        signature.made.iter().for_each(|(index, value)| values[*index] = value.clone());
         marshaller.locks.take(callbacks::may_wait())?;
         let outcome = machine.call_from_outside(instance, values.drain(..), &|index| &params[index]);
         let session = machine.session()?;
-        if outcome.is_err() || !instance.def.is_kernel() || session.device()?.is_host() {
+        if outcome.is_err() && !session.is_captured() || session.stream.as_ref().is_some_and(|it| it.device.is_host()) {
             // A kernel's fault comes before any fault of the host code that ran on after its launch.
             session.synchronise()?;
         }
@@ -128,7 +147,7 @@ pub(crate) fn call<'h>(
 }
 
 /// Waits for a call's work, and writes its host data back. The result is taken before that, since it may lie there.
-fn finish<R>(
+pub(super) fn finish<R>(
     machine: &mut Machine,
     called: Result<Called>,
     mut marshaller: Marshaller,
@@ -165,40 +184,9 @@ impl Kernel {
         let engine = &self.0.module.engine;
         engine.enter(|| {
             let signature = self.0.signature(erased)?;
-            let direct = self.launch_directly(&signature, erased, engine.0.default_stream.get());
+            let direct = self.0.launch_directly(&signature, erased, engine.0.default_stream.get());
             direct.unwrap_or_else(|| self.launch_by_machine(&signature, erased))
         })
-    }
-
-    /// Does what [`call`] does, for scalars and the engine's own arrays. `None` if nothing has been done.
-    pub(crate) fn launch_directly(
-        &self,
-        signature: &Signature,
-        erased: &[AnyArg],
-        stream: Option<&Arc<runtime::Stream>>,
-    ) -> Option<Result<()>> {
-        let (engine, stream) = (&self.0.module.engine.0, stream.filter(|_| signature.is_simple)?);
-        callbacks::require_no_listener().ok()?;
-        let mut session = Session::new(&engine.runtime);
-        let mut locks = ArrayLocks::default();
-        session.work_on(stream.clone());
-        for arg in erased {
-            match &arg.0 {
-                Kind::Device(_, array, _) if engine.runtime.owns(array) => locks.add(array),
-                Kind::Plain(..) => {}
-                _ => return None,
-            }
-        }
-        locks.take(callbacks::may_wait()).ok()?;
-        let passed = |index: usize| match (&erased.get(index)?.0, signature.call.params.get(index)?) {
-            (Kind::Device(_, array, _), _) => Some(Passed::View(array)),
-            (Kind::Plain(Type::Scalar(from), Value::Scalar(bits)), Type::Scalar(to)) => {
-                exactly(*from, *to, *bits).ok().map(Passed::Scalar)
-            }
-            _ => None,
-        };
-        let outcome = interp::launch_directly(&mut session, &engine.program, &signature.call.instance, passed)?;
-        Some(outcome.or_else(|error| session.synchronise().and(Err(error))))
     }
 
     #[inline(never)]
@@ -214,5 +202,46 @@ impl Kernel {
     }
 }
 
+impl Callee {
+    /// Does what [`call`] does, for scalars and the engine's own arrays. `None` if nothing has been done.
+    pub(crate) fn launch_directly(
+        &self,
+        signature: &Signature,
+        erased: &[AnyArg],
+        stream: Option<&Arc<runtime::Stream>>,
+    ) -> Option<Result<()>> {
+        let (engine, stream) = (&self.module.engine.0, stream.filter(|_| signature.is_simple)?);
+        callbacks::require_no_listener().ok()?;
+        let mut session = Session::new(&engine.runtime);
+        let mut locks = ArrayLocks::default();
+        session.work_on(stream.clone());
+        for arg in erased {
+            match &arg.0 {
+                Kind::Device(_, array, _) if Arc::ptr_eq(array.device(), &stream.device) => {
+                    session.join(array).ok()?;
+                    locks.add(array);
+                }
+                Kind::Plain(..) | Kind::Literal(..) => {}
+                _ => return None,
+            }
+        }
+        locks.take(callbacks::may_wait()).ok()?;
+        let passed = |index: usize| match (&erased.get(index)?.0, signature.call.params.get(index)?) {
+            (Kind::Device(_, array, _), _) => Some(Passed::View(array)),
+            (Kind::Plain(Type::Scalar(from), Value::Scalar(bits)), Type::Scalar(to)) => {
+                exactly(*from, *to, *bits).ok().map(Passed::Scalar)
+            }
+            (Kind::Literal(from, bits), Type::Scalar(to)) => rounded(*from, *to, *bits).ok().map(Passed::Scalar),
+            _ => None,
+        };
+        let outcome = interp::launch_directly(&mut session, &engine.program, &signature.call.instance, passed)?;
+        Some(
+            outcome.or_else(
+                |error| if session.is_captured() { Err(error) } else { session.synchronise().and(Err(error)) },
+            ),
+        )
+    }
+}
+
 debug_as!(Module, |_| "Module {{ .. }}");
-debug_as!(Kernel, |kernel| "Kernel({})", kernel.0.name);
+debug_as!(Kernel, |kernel| "Kernel({})", kernel.0.target.name);

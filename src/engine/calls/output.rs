@@ -18,7 +18,7 @@ use crate::types::Type;
 /// | a tuple, struct or bundle | a tuple of outputs, one for each field |
 /// | `str` | `String` |
 /// | an `Option` or a `Vec` | Rust's, of the output for what it holds |
-/// | anything | `()`, which drops it |
+/// | anything | [`Dynamic`](crate::Dynamic), or `()`, which drops it |
 ///
 /// It cannot be implemented outside gk.
 pub trait Output: Sized {

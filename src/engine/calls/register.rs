@@ -65,7 +65,7 @@ impl<T: Plain> HostValue for T {
 
     unsafe fn to_script(self, _: &mut Session, ty: &Type) -> Result<Value> {
         // SAFETY: `ty` is the descriptor of `T`.
-        unsafe { plain::load(ty, (&raw const self).cast()) }
+        unsafe { plain::value_of(ty, &self) }
     }
 }
 
@@ -78,8 +78,8 @@ impl<T: Plain> HostValue for Vec<T> {
         plain::filled(value.view_layout().count(), |bytes| session.download(value.array(), bytes))
     }
 
-    unsafe fn to_script(self, session: &mut Session, _: &Type) -> Result<Value> {
-        let (device, layout) = (session.device()?.clone(), Layout::contiguous(&[self.len()], size_of::<T>())?);
+    unsafe fn to_script(self, session: &mut Session, ty: &Type) -> Result<Value> {
+        let (device, layout) = (session.device()?.clone(), Layout::contiguous(&[self.len()], ty.element().size())?);
         T::encode(&self, |_, bytes| Ok(Value::Array(Arc::new(session.upload(&device, layout, bytes)?))))
     }
 }
@@ -196,10 +196,14 @@ impl Engine {
 
     /// Lets all later source name a struct or an enum, and those in its fields. A name can be given to only one type.
     pub fn register_descriptor(&self, descriptor: &Descriptor) -> Result<(), Error> {
+        self.register_in(ModuleId::APPLICATION, descriptor)
+    }
+
+    pub(crate) fn register_in(&self, module: ModuleId, descriptor: &Descriptor) -> Result<(), Error> {
         if !matches!(&descriptor.0, Type::Record(record) if record.name.is_some()) {
             return Err(self.error(RegisterError::NotAStruct { ty: descriptor.0.clone() }));
         }
-        self.enter(|| declare_structs(&mut self.0.program.lock(), &descriptor.0))
+        self.enter(|| declare_structs(&mut self.0.program.lock(), module, &descriptor.0))
     }
 
     /// Lets the host code of all later source call a closure. The structs in its signature are registered too.
@@ -219,10 +223,18 @@ impl Engine {
         let (params, result, call) = function.erase()?;
         self.enter(|| {
             let mut program = self.0.program.lock();
-            params.iter().chain([&result]).try_for_each(|ty| declare_structs(&mut program, ty))?;
+            params
+                .iter()
+                .chain([&result])
+                .try_for_each(|ty| declare_structs(&mut program, ModuleId::APPLICATION, ty))?;
             let params: Vec<String> = params.iter().enumerate().map(|(index, ty)| format!("a{index}: {ty}")).collect();
             let result = if result.is_unit() { String::new() } else { format!(" -> {result}") };
-            let serial = declare(&mut program, name, &format!("fn {name}({}){result};", params.join(", ")));
+            let serial = declare(
+                &mut program,
+                ModuleId::APPLICATION,
+                name,
+                &format!("fn {name}({}){result};", params.join(", ")),
+            );
             self.0.functions.write().insert(serial.map_err(registering(name))?, call);
             Ok(())
         })
@@ -233,31 +245,32 @@ fn registering(name: &str) -> impl FnOnce(Diagnostic) -> Diagnostic {
     move |error| error.with(RegisterError::Registering { name: name.into() })
 }
 
-/// Declares the item in `text` for all modules, and gives its serial.
-fn declare(program: &mut Program, name: &str, text: &str) -> Result<u64> {
+/// Declares the item in `text`, and gives its serial.
+fn declare(program: &mut Program, module: ModuleId, name: &str, text: &str) -> Result<u64> {
     if name.starts_with('_') {
         return Err(RegisterError::PrivateName.into());
-    } else if program.module(ModuleId::APPLICATION).items.contains_key(name) {
+    } else if program.module(module).items.contains_key(name) {
         return Err(RegisterError::NameTaken.into());
     }
-    Ok(program.declare_for_all(text)?.serial)
+    Ok(program.declare_registered(module, text)?.serial)
 }
 
-fn declare_structs(program: &mut Program, ty: &Type) -> Result<()> {
+fn declare_structs(program: &mut Program, module: ModuleId, ty: &Type) -> Result<()> {
     let record = match ty {
-        _ if let Some(of) = ty.optional() => return declare_structs(program, of),
+        _ if let Some(of) = ty.optional() => return declare_structs(program, module, of),
+        _ if ty.complex_part().is_some() => return Ok(()),
         Type::Record(record) => record,
-        Type::Fixed(element, _) | Type::Array(element, _) => return declare_structs(program, element),
+        Type::Fixed(element, _) | Type::Array(element, _) => return declare_structs(program, module, element),
         _ => return Ok(()),
     };
-    record.fields.iter().try_for_each(|field| with_stack(|| declare_structs(program, &field.ty)))?;
+    record.fields.iter().try_for_each(|field| with_stack(|| declare_structs(program, module, &field.ty)))?;
     let Some(name) = record.name.as_ref().map(|name| &*name.name) else { return Ok(()) };
-    let is_declared = program.module(ModuleId::APPLICATION).items.contains_key(name);
+    let is_declared = program.module(module).items.contains_key(name);
     let declared = if !record.generics.is_empty() {
         Err(RegisterError::Generic.into())
     } else if Type::built_in_names().any(|built_in| built_in == name && name != "Vec") {
         Err(RegisterError::BuiltInName.into())
-    } else if is_declared && let Some(known) = program.type_named(ModuleId::APPLICATION, name) {
+    } else if is_declared && let Some(known) = program.type_named(module, name) {
         ty.require_alike(&known).map_err(|error| error.with(RegisterError::UnlikeNamesake))
     } else if !record.variants.is_empty() {
         let variant = |variant: &Variant| {
@@ -274,13 +287,14 @@ fn declare_structs(program: &mut Program, ty: &Type) -> Result<()> {
         };
         declare(
             program,
+            module,
             name,
             &format!("enum {name} {{ {} }}", Vec::from_iter(record.variants.iter().map(variant)).join(", ")),
         )
         .map(drop)
     } else {
         let fields: Vec<String> = record.fields.iter().map(|field| format!("{}: {}", field.name, field.ty)).collect();
-        declare(program, name, &format!("struct {name} {{ {} }}", fields.join(", "))).map(drop)
+        declare(program, module, name, &format!("struct {name} {{ {} }}", fields.join(", "))).map(drop)
     };
     declared.map_err(registering(&ty.to_string()))
 }

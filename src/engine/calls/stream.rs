@@ -1,11 +1,12 @@
 //! Streams, which let copies and kernels overlap, and the values that are pending on them.
 
-use super::argument::{AnyArg, AnyArgs, Kind};
+use super::erased::{AnyArg, AnyArgs, Kind};
 use super::marshal::{Borrowing, Marshaller, WriteBack};
 use super::module::call;
 use crate::device;
 use crate::diagnostic::Result;
 use crate::engine::data::plain;
+use crate::engine::data::spread::in_place;
 use crate::engine::errors::{ArgumentError, ArrayError};
 use crate::engine::{Arg, Args, Array, Descriptor, Engine, Error, Kernel, Plain, callbacks};
 use crate::runtime::{self, Layout, Session};
@@ -207,7 +208,7 @@ impl<'s> Stream<'s, '_> {
         args.erase_all(&mut erased)?;
         queue.remembering(queue.engine.enter(|| {
             let signature = kernel.0.signature(&erased)?;
-            if let Some(outcome) = kernel.launch_directly(&signature, &erased, Some(queue.stream)) {
+            if let Some(outcome) = kernel.0.launch_directly(&signature, &erased, Some(queue.stream)) {
                 return outcome;
             }
             let mut machine = queue.engine.machine_on(Some(queue.stream))?;
@@ -226,9 +227,7 @@ impl<'s> Stream<'s, '_> {
             let layout = Layout::contiguous(&[elements.len()], ty.size())?;
             // SAFETY: the values are valid and borrowed until the stream has been waited for. A packed copy of them is
             // not, but it is not pinned, and so is taken at once.
-            let array = unsafe {
-                plain::with_bytes(&ty, elements.as_ptr().cast(), layout.bytes(), |it| session.start_upload(layout, it))
-            };
+            let array = unsafe { plain::bytes_of(&ty, elements, |it| session.start_upload(layout, it)) };
             Array::adopt(self.queue.engine, array?, &ty)
         })?;
         self.queue.pending(array)
@@ -236,7 +235,7 @@ impl<'s> Stream<'s, '_> {
 
     /// Starts to copy the elements of an array, pending or not, to the host in row-major order.
     pub fn download<T: Plain>(&'s self, array: impl Arg<'s, 's>, into: &'s mut [T]) -> Result<Pending<'s, ()>, Error> {
-        let (Descriptor(ty), AnyArg(given), queue) = (T::descriptor()?, array.erase()?, &self.queue);
+        let (ty, AnyArg(given), queue) = (in_place::<T>().map_err(Error::bare)?, array.erase()?, &self.queue);
         let Kind::Device(element, array, _) = given else {
             return Err(queue.engine.error(ArgumentError::NotDownloadable));
         };
@@ -247,6 +246,7 @@ impl<'s> Stream<'s, '_> {
             } else if array.layout().count() != into.len() {
                 return Err(ArrayError::FillCount { len: into.len(), given: array.layout().count() }.into());
             }
+            session.join(&array)?;
             // The elements are those that `array` has at this point of the stream, whatever later work does to it.
             let mut write_back = |array| WriteBack::Elements(array, ty.clone(), into.as_mut_ptr().cast());
             if array.device().is_host() {

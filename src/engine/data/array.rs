@@ -4,7 +4,7 @@ use super::plain;
 use crate::diagnostic::Result;
 use crate::engine::errors::{ApplicationError, ArrayError, ValueError};
 use crate::engine::{Descriptor, Engine, Error, Plain, Value, callbacks};
-use crate::runtime::{self, ArrayLocks, Layout, Session};
+use crate::runtime::{self, ArrayLocks, DeviceName, Layout, Session};
 use crate::types::{MAX_RANK, Type};
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
@@ -57,8 +57,8 @@ impl<T: Plain> Element for T {
 
     fn encode<R>(elements: &[T], take: impl FnOnce(&Type, &[u8]) -> Result<R>) -> Result<R> {
         let ty = T::descriptor()?.0;
-        // SAFETY: the slice holds valid values of that type.
-        unsafe { plain::with_bytes(&ty, elements.as_ptr().cast(), size_of_val(elements), |bytes| take(&ty, bytes)) }
+        // SAFETY: that is its descriptor.
+        unsafe { plain::bytes_of(&ty, elements, |bytes| take(&ty, bytes)) }
     }
 
     fn decode(array: &Array<T>, session: &mut Session) -> Result<Vec<T>> {
@@ -145,8 +145,10 @@ impl<T: Element> Array<T> {
         array: &runtime::Array,
         work: impl FnOnce(&mut Session) -> Result<R>,
     ) -> Result<R, Error> {
-        self.engine.with_session(|session| {
-            let mut locks = ArrayLocks::default();
+        self.engine.enter(|| {
+            let mut machine = self.engine.machine_with(Some(&runtime::Stream::default_of(array.device())))?;
+            let (session, mut locks) = (machine.session()?, ArrayLocks::default());
+            session.join(array)?;
             locks.add(array);
             locks.take(callbacks::may_wait())?;
             work(session)
@@ -156,6 +158,31 @@ impl<T: Element> Array<T> {
     /// Its extent along each axis.
     pub fn shape(&self) -> &[usize] {
         self.writable.layout().extents()
+    }
+
+    /// The distance in bytes from one element to the next along each axis.
+    pub fn strides(&self) -> &[isize] {
+        self.writable.layout().strides()
+    }
+
+    /// The name of the device that it is on: `cpu`, `debug` or `cuda:N`.
+    pub fn device(&self) -> &str {
+        self.writable.device().name()
+    }
+
+    /// False for a broadcast, and for foreign memory that is read-only.
+    pub fn is_writable(&self) -> bool {
+        !self.writable.is_read_only()
+    }
+
+    /// A row-major copy on a device, which may be its own.
+    pub fn to(&self, device: &str) -> Result<Array<T>, Error> {
+        self.locked(&self.read_only, |session| {
+            let device = session.runtime.device(DeviceName::parse(device)?)?;
+            let copy = session.transfer(&self.read_only, &device)?;
+            session.synchronise()?;
+            Array::adopt(&self.engine, copy, &self.element)
+        })
     }
 
     /// How many elements it has, over all axes.

@@ -66,10 +66,14 @@ impl Descriptor {
         }))
     }
 
-    /// The scalar type of this name, such as `f32`.
+    /// The scalar type of this name, such as `f32`, or the complex type `c64` or `c128`.
     pub fn scalar(name: &str) -> Result<Descriptor, Error> {
-        let scalar = Scalar::from_name(name).map(|scalar| Descriptor(Type::Scalar(scalar)));
-        scalar.ok_or_else(|| Error::bare(DescriptorError::NoSuchScalar { name: name.into() }))
+        let scalar = match name {
+            "c64" => Some(Type::complex(Scalar::F32)),
+            "c128" => Some(Type::complex(Scalar::F64)),
+            _ => Scalar::from_name(name).map(Type::Scalar),
+        };
+        scalar.map(Descriptor).ok_or_else(|| Error::bare(DescriptorError::NoSuchScalar { name: name.into() }))
     }
 
     /// The fixed array `[self; len]`.
@@ -121,6 +125,27 @@ impl Descriptor {
             }
         }
         rebuilt(&formats::type_of_dtype(name, dtype).map_err(Error::refusal)?)
+    }
+
+    /// The name that [`Descriptor::scalar`] takes for it, or that of a struct or an enum without generic arguments.
+    pub fn name(&self) -> Option<&str> {
+        match (&self.0, self.0.complex_part()) {
+            (Type::Scalar(scalar), _) => Some(scalar.name()),
+            (_, Some(Scalar::F32)) => Some("c64"),
+            (_, Some(Scalar::F64)) => Some("c128"),
+            (Type::Record(record), _) => record.name.as_ref().map(|name| &*name.name),
+            _ => None,
+        }
+    }
+
+    /// The variants of an enum, each with its name and its fields. Other types have none.
+    pub fn variants(&self) -> Vec<(String, Vec<Field>)> {
+        let all = self.fields();
+        let own = |variant: &Variant| {
+            let fields = variant.fields.iter().zip(&all[variant.numbers()]);
+            fields.map(|(name, field)| Field { name: name.to_string(), ..field.clone() }).collect()
+        };
+        self.0.variants().iter().map(|variant| (variant.name.to_string(), own(variant))).collect()
     }
 
     /// The size in bytes, with padding.

@@ -2,6 +2,10 @@
 
 pub mod array;
 pub mod descriptor;
+pub mod dynamic;
+pub mod foreign;
 pub mod pinned;
 pub mod plain;
+pub mod records;
+pub mod spread;
 pub mod value;

@@ -1,23 +1,32 @@
 //! Rust types that are plain values of gk, and their bytes.
 
+use super::spread::Spread;
 use crate::diagnostic::{OrBug, Result};
-use crate::engine::calls::argument::AnyArg;
-use crate::engine::errors::{ApplicationError, DescriptorError};
+use crate::engine::calls::erased::AnyArg;
+use crate::engine::errors::ApplicationError;
 use crate::engine::{Data, Descriptor, Error, Value};
 use crate::interp;
 use crate::types::{Scalar, Type};
 use std::alloc::Layout;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// A Rust type that is a plain type of gk: a number, `bool`, [`f16`](struct@half::f16), [`bf16`](half::bf16), an array
 /// of plain values, a struct named in [`record!`](crate::record), or an enum named in [`enumeration!`](crate::enumeration).
 ///
 /// # Safety
-/// A descriptor that it gives is always the same, has the size and alignment of `Self`, and has a scalar exactly
-/// where `Self` has one of that type. Any values of those scalars make a valid `Self`, if each enum's tag is in range.
+/// A descriptor that it gives is always the same, has the size of `Self` and no greater alignment, and has a scalar
+/// exactly where `Self` has one of that type. Any values of those scalars make a valid `Self`, if each enum's tag is in range.
 pub unsafe trait Plain: Copy + Send + Sync + 'static {
     /// Fails if gk cannot lay the type out as Rust has.
     fn descriptor() -> Result<Descriptor, Error>;
+
+    /// Only for an over-aligned type, whose descriptor is smaller: where each of its scalars lies.
+    #[doc(hidden)]
+    #[inline]
+    fn spread() -> Option<Arc<[usize]>> {
+        None
+    }
 }
 
 macro_rules! scalars {
@@ -48,139 +57,11 @@ unsafe impl<T: Plain, const N: usize> Plain for [T; N] {
     fn descriptor() -> Result<Descriptor, Error> {
         T::descriptor()?.repeated(N)
     }
-}
 
-/// Makes a `#[repr(C)]` struct [`Plain`], and an argument. It lists all the fields, in order.
-///
-/// ```
-/// #[derive(Clone, Copy)]
-/// #[repr(C)]
-/// struct Particle { pos: [f32; 3], mass: f32 }
-/// gk::record!(Particle { pos, mass });
-///
-/// assert_eq!(<Particle as gk::Plain>::descriptor()?.fields()[1].offset, 12);
-/// # Ok::<(), gk::Error>(())
-/// ```
-///
-/// A field that is left out does not compile,
-///
-/// ```compile_fail,E0063
-/// #[derive(Clone, Copy)]
-/// #[repr(C)]
-/// struct Particle { pos: [f32; 3], mass: f32 }
-/// gk::record!(Particle { pos });
-/// ```
-///
-/// nor does one that is not plain.
-///
-/// ```compile_fail,E0277
-/// #[derive(Clone, Copy)]
-/// #[repr(C)]
-/// struct Named { name: &'static str }
-/// gk::record!(Named { name });
-/// ```
-///
-/// A layout that is not C's is an error when the type is first used, which names the first field at fault.
-#[macro_export]
-macro_rules! record {
-    ($name:ident { $($field:ident),+ $(,)? }) => {
-        // SAFETY: every field is listed and plain, and `describe` refuses any layout but the one that it gives.
-        unsafe impl $crate::Plain for $name {
-            fn descriptor() -> ::core::result::Result<$crate::Descriptor, $crate::Error> {
-                static KNOWN: ::std::sync::OnceLock<::core::result::Result<$crate::Descriptor, $crate::Error>> =
-                    ::std::sync::OnceLock::new();
-                let _every_field = |whole: &Self| Self { $($field: whole.$field),+ };
-                ::core::clone::Clone::clone(KNOWN.get_or_init(|| {
-                    $crate::__private::describe::<Self>(::core::stringify!($name), &[$((
-                        ::core::stringify!($field),
-                        ::core::mem::offset_of!(Self, $field),
-                        $crate::__private::field(|whole: &Self| whole.$field),
-                    )),+])
-                }))
-            }
-        }
-
-        $crate::__plain_argument!($name);
-    };
-}
-
-/// Makes a `#[repr(u8)]` enum with no fields [`Plain`], and an argument. It lists all the variants, in order.
-///
-/// ```
-/// #[derive(Clone, Copy, Debug, PartialEq)]
-/// #[repr(u8)]
-/// enum Phase { Solid, Liquid }
-/// gk::enumeration!(Phase { Solid, Liquid });
-///
-/// let engine = gk::Engine::new()?;
-/// engine.register::<Phase>()?;
-/// assert_eq!(engine.eval::<Phase>("Phase::Liquid")?, Phase::Liquid);
-/// # Ok::<(), gk::Error>(())
-/// ```
-///
-/// A variant that is left out does not compile. Numbers that do not count from 0 are an error when the type is first used,
-/// and so is a tag from gk that is out of range.
-#[macro_export]
-macro_rules! enumeration {
-    ($name:ident { $($variant:ident),+ $(,)? }) => {
-        // SAFETY: every variant is listed, and `describe_enum` refuses any layout but one byte that counts from 0.
-        unsafe impl $crate::Plain for $name {
-            fn descriptor() -> ::core::result::Result<$crate::Descriptor, $crate::Error> {
-                static KNOWN: ::std::sync::OnceLock<::core::result::Result<$crate::Descriptor, $crate::Error>> =
-                    ::std::sync::OnceLock::new();
-                let _every_variant = |one: Self| match one { $(Self::$variant => {})+ };
-                ::core::clone::Clone::clone(KNOWN.get_or_init(|| {
-                    let variants = [$((::core::stringify!($variant), Self::$variant as i128)),+];
-                    $crate::__private::describe_enum::<Self>(::core::stringify!($name), &variants)
-                }))
-            }
-        }
-
-        $crate::__plain_argument!($name);
-    };
-}
-
-#[doc(hidden)]
-#[macro_export]
-macro_rules! __plain_argument {
-    ($name:ident) => {
-        impl<'h> $crate::Arg<'h, '_> for $name {
-            fn erase(self) -> ::core::result::Result<$crate::__private::AnyArg<'h>, $crate::Error> {
-                $crate::__private::AnyArg::plain(&self)
-            }
-        }
-    };
-}
-
-/// The descriptor of `E`, from the name and number of each variant.
-pub fn describe_enum<E>(name: &str, variants: &[(&str, i128)]) -> Result<Descriptor, Error> {
-    if size_of::<E>() != 1 || !variants.iter().map(|(_, number)| *number).eq(0..variants.len() as i128) {
-        return Err(Error::bare(DescriptorError::EnumLayout { name: name.into() }));
+    fn spread() -> Option<Arc<[usize]>> {
+        let each = T::spread()?;
+        Some((0..N).flat_map(|index| each.iter().map(move |offset| index * size_of::<T>() + offset)).collect())
     }
-    Descriptor::enumeration(
-        name.trim_start_matches("r#"),
-        variants.iter().map(|(name, _)| name.trim_start_matches("r#")),
-    )
-}
-
-/// The descriptor of the field that the closure reads.
-pub fn field<S, F: Plain>(_: fn(&S) -> F) -> Result<Descriptor, Error> {
-    F::descriptor()
-}
-
-/// The descriptor of `S`, from the name, offset and type of each field.
-pub fn describe<S>(name: &str, fields: &[(&str, usize, Result<Descriptor, Error>)]) -> Result<Descriptor, Error> {
-    let listed = fields.iter().map(|(name, _, ty)| Ok((name.trim_start_matches("r#"), ty.clone()?)));
-    let descriptor = Descriptor::record(name.trim_start_matches("r#"), &listed.collect::<Result<Vec<_>, Error>>()?)?;
-    let mut pairs = descriptor.0.fields().iter().zip(fields);
-    let (size, align) = (size_of::<S>(), align_of::<S>());
-    Err(Error::bare(match pairs.find(|(field, (_, offset, _))| field.offset != *offset) {
-        Some((field, &(_, found, _))) => {
-            DescriptorError::Offset { name: name.into(), field: field.name.to_string(), found, in_c: field.offset }
-        }
-        None if (size, align) == (descriptor.size(), descriptor.align()) => return Ok(descriptor),
-        None => DescriptorError::Size { ty: descriptor.0, size, align },
-    }))
 }
 
 /// The ranges of a value's bytes that are not padding.
@@ -197,7 +78,7 @@ fn filled_ranges(ty: &Type) -> Vec<Range<usize>> {
 ///
 /// # Safety
 /// Zero bytes are a valid `T`.
-unsafe fn zeroed<T>(count: usize) -> Result<Vec<T>> {
+pub(crate) unsafe fn zeroed<T>(count: usize) -> Result<Vec<T>> {
     let short = || ApplicationError::OutOfMemory { count };
     let layout = Layout::array::<T>(count).map_err(|_| short())?;
     if layout.size() == 0 {
@@ -237,6 +118,34 @@ pub(crate) unsafe fn with_bytes<R>(
         }
     }
     read(&copy)
+}
+
+/// Lends the bytes that `values` have in gk.
+///
+/// # Safety
+/// `ty` is the descriptor of `T`.
+#[inline]
+pub(crate) unsafe fn bytes_of<T: Plain, R>(
+    ty: &Type,
+    values: &[T],
+    read: impl FnOnce(&[u8]) -> Result<R>,
+) -> Result<R> {
+    let (start, bytes) = (values.as_ptr().cast(), values.len() * ty.size());
+    // SAFETY: the slice holds valid values of that type.
+    unsafe {
+        let Some(spread) = Spread::of::<T>(ty) else { return with_bytes(ty, start, bytes, read) };
+        let mut packed = zero_bytes(bytes)?;
+        spread.pack(start, &mut packed);
+        read(&packed)
+    }
+}
+
+/// # Safety
+/// `ty` is the descriptor of `T`.
+#[inline]
+pub(crate) unsafe fn value_of<T: Plain>(ty: &Type, value: &T) -> Result<interp::Value> {
+    // SAFETY: this is the caller's promise.
+    unsafe { bytes_of(ty, std::slice::from_ref(value), |bytes| Ok(interp::Value::plain(ty, bytes))) }
 }
 
 /// The bytes of a `ty` that Rust limits and gk does not: each `bool`, and each tag with its enum.
@@ -298,6 +207,13 @@ pub(crate) unsafe fn store(ty: &Type, value: &interp::Value, start: *mut u8) -> 
 /// # Safety
 /// `ty` is [alike](Type::require_alike) to the descriptor of `T`.
 pub(crate) unsafe fn from_value<T: Plain>(ty: &Type, value: &interp::Value) -> Result<T> {
+    if T::spread().is_some() {
+        return filled(1, |bytes| {
+            value.write_to(ty, bytes);
+            Ok(())
+        })
+        .map(|one| one[0]);
+    }
     let mut plain = std::mem::MaybeUninit::<T>::uninit();
     // SAFETY: `ty` has the layout of `T`, and `Plain` promises that any valid scalars make a `T`.
     unsafe {
@@ -311,6 +227,12 @@ pub(crate) fn filled<T: Plain>(count: usize, write: impl FnOnce(&mut [u8]) -> Re
     // SAFETY: zero is a value of every scalar. The bytes are all initialised, and are mended before they are used.
     unsafe {
         let (Descriptor(ty), mut elements) = (T::descriptor()?, zeroed::<T>(count)?);
+        if let Some(spread) = Spread::of::<T>(&ty) {
+            let mut packed = zero_bytes(count * ty.size())?;
+            write(&mut packed).and_then(|()| mend(&ty, &mut packed))?;
+            spread.unpack(&packed, elements.as_mut_ptr().cast());
+            return Ok(elements);
+        }
         let bytes = std::slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size_of_val(&elements[..]));
         let outcome = write(bytes);
         outcome.and(mend(&ty, bytes)).map(|()| elements)

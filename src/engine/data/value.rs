@@ -1,12 +1,12 @@
 //! Plain values whose type is known only at run time.
 
 use super::plain;
-use crate::diagnostic::{Diagnostic, Result, with_stack};
+use crate::diagnostic::{Diagnostic, OrBug, Result, with_stack};
 use crate::engine::errors::ValueError;
 use crate::engine::{Descriptor, Element, Error, Plain};
 use crate::interp;
 use crate::types::format::Spec;
-use crate::types::{Scalar, Type, cast, render_plain, render_scalar};
+use crate::types::{Scalar, StructName, Type, cast, render_plain, render_scalar};
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
@@ -39,6 +39,9 @@ pub struct Data(Tree);
 #[derive(Clone, Debug)]
 enum Tree {
     Value(Value),
+    /// It may be rounded.
+    Float(f64),
+    Variant(String, Box<Data>),
     Listed(Vec<Data>),
     Named(Vec<(String, Data)>),
 }
@@ -63,6 +66,13 @@ pub(crate) fn exactly(from: Scalar, to: Scalar, bits: u64) -> Result<u64> {
     })
 }
 
+/// A literal as type `to`. It is rounded to a float, unless it is too large for that.
+#[inline]
+pub(crate) fn rounded(from: Scalar, to: Scalar, bits: u64) -> Result<u64> {
+    let is_in_range = |converted: &u64| to.to_f64(*converted).is_finite();
+    to.is_float().then(|| cast(from, to, bits)).filter(is_in_range).map_or_else(|| exactly(from, to, bits), Ok)
+}
+
 /// A value of type `from` as one of type `to`, which is alike, or is a number that loses nothing.
 pub(crate) fn converted(value: &interp::Value, from: &Type, to: &Type) -> Result<interp::Value> {
     match (value, from, to) {
@@ -79,6 +89,16 @@ impl Data {
         Data(Tree::Named(fields.into_iter().map(|(name, data)| (name.into(), data.into())).collect()))
     }
 
+    /// A number that is rounded to any float type, as a literal in a script is.
+    pub fn rounded(number: f64) -> Data {
+        Data(Tree::Float(number))
+    }
+
+    /// A variant of an enum, with its fields by position or by name.
+    pub fn variant(name: &str, fields: impl Into<Data>) -> Data {
+        Data(Tree::Variant(name.into(), Box::new(fields.into())))
+    }
+
     /// Fills the start of `bytes` with a value of type `ty`, which stands at `path`.
     fn fill(&self, ty: &Type, bytes: &mut [u8], path: &str) -> Result<()> {
         let here = |error: Diagnostic| error.with(ValueError::At { path: path.into() });
@@ -86,6 +106,14 @@ impl Data {
             Tree::Value(value) => {
                 return converted(&value.interpreted(), &value.ty, ty).map(|it| it.write_to(ty, bytes)).map_err(here);
             }
+            Tree::Float(number) => {
+                let value = match ty.scalar().filter(|scalar| scalar.is_float()) {
+                    Some(to) => rounded(Scalar::F64, to, number.to_bits()).map(interp::Value::Scalar),
+                    None => converted(&interp::Value::Scalar(number.to_bits()), &Type::Scalar(Scalar::F64), ty),
+                };
+                return value.map(|it| it.write_to(ty, bytes)).map_err(here);
+            }
+            Tree::Variant(name, fields) => return fields.fill_variant(name, ty, bytes, path),
             Tree::Listed(parts) => by_position(parts, ty),
             Tree::Named(fields) => by_name(fields, ty),
         };
@@ -96,6 +124,25 @@ impl Data {
             let path = field.map_or_else(|| format!("{path}[{index}]"), |field| format!("{path}.{}", field.name));
             with_stack(|| data.fill(part, &mut bytes[offset..], &path))?;
         }
+        Ok(())
+    }
+
+    /// The same for the variant `name` of an enum, whose fields these are.
+    fn fill_variant(&self, name: &str, ty: &Type, bytes: &mut [u8], path: &str) -> Result<()> {
+        let Some((tag, variant)) = ty.variants().iter().enumerate().find(|(_, variant)| *variant.name == *name) else {
+            let missing = Diagnostic::from(ValueError::NoSuchVariant { ty: ty.clone(), variant: name.into() });
+            return Err(missing.with(ValueError::At { path: path.into() }));
+        };
+        let fields = &ty.fields()[variant.numbers()];
+        let typed = variant.fields.iter().cloned().zip(fields.iter().map(|field| field.ty.clone())).collect();
+        let alone = Type::record(Some(StructName { name: name.into(), origin: 0 }), vec![], typed);
+        let alone = alone.ok().or_bug("a variant is larger than its enum");
+        let mut packed = vec![0; alone.size()];
+        self.fill(&alone, &mut packed, &format!("{path}::{name}"))?;
+        for (field, (part, offset)) in fields.iter().zip(alone.parts()) {
+            bytes[field.offset..][..part.size()].copy_from_slice(&packed[offset..][..part.size()]);
+        }
+        bytes[0] = tag as u8;
         Ok(())
     }
 }
@@ -186,6 +233,14 @@ impl Descriptor {
         data.into().fill(&self.0, &mut bytes, &self.to_string()).map_err(Error::bare)?;
         Ok(Value::of_bytes(&self.0, &bytes))
     }
+
+    /// The value of this type that has these bytes.
+    pub fn value_of_bytes(&self, bytes: &[u8]) -> Result<Value, Error> {
+        if bytes.len() != self.size() {
+            return Err(Error::bare(ValueError::ByteCount { ty: self.0.clone(), found: bytes.len() }));
+        }
+        Ok(Value::of_bytes(&self.0, bytes))
+    }
 }
 
 impl Value {
@@ -208,6 +263,11 @@ impl Value {
     /// Its type.
     pub fn descriptor(&self) -> Descriptor {
         Descriptor(self.ty.clone())
+    }
+
+    /// Its bytes, in C's layout.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
     }
 
     /// The value as a Rust type with the same fields, or as a number that holds it exactly.

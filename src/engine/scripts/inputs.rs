@@ -59,13 +59,19 @@ impl Inputs {
     pub fn begin<'e>(&self, engine: &'e Engine, path: &Path, source: &str) -> Result<Transaction<'e>, Error> {
         engine.enter(|| {
             // The machine comes first, so that a cancel which arrives during the check still counts after it.
-            let (machine, mut locks) = (engine.machine()?, ArrayLocks::default());
+            let (mut machine, mut locks) = (engine.machine()?, ArrayLocks::default());
             let global = |name: &str| self.variables.get(name).map(|variable| variable.global.clone());
-            let script = engine.check(self.module, path, source, &global)?;
+            let script = engine.check_input(self.module, path, source, &global)?;
             let value_of = |id: &LocalId| (*id, self.variables[&script.body.local(*id).name].value.clone());
             let imported: Vec<_> = script.imported.iter().map(value_of).collect();
-            imported.iter().for_each(|(_, value)| value.each_array(&mut |array| locks.add(array)));
-            let locked = locks.take(callbacks::may_wait());
+            let (session, mut joined) = (machine.session()?, Ok(()));
+            for (_, value) in &imported {
+                value.each_array(&mut |array| {
+                    locks.add(array);
+                    joined = joined.clone().and(session.join(array));
+                });
+            }
+            let locked = joined.and_then(|()| locks.take(callbacks::may_wait()));
             let mut snapshots = Vec::new();
             for (_, value) in &imported {
                 value.each_cell(&mut |cell| snapshots.push((cell.clone(), cell.lock().clone())));
@@ -177,7 +183,8 @@ impl Engine {
         let arg = value.erase()?;
         let set = || {
             let mut inputs = self.inputs()?;
-            let ty = self.0.program.lock().adopt(inputs.module, &arg.ty()?)?.stored();
+            let ty = arg.given().ty().ok_or(ArgumentError::OnlyForCall)?;
+            let ty = self.0.program.lock().adopt(inputs.module, &ty)?.stored();
             let value = Marshaller::new(Borrowing::None).marshal(self.machine_on(None)?.session()?, arg, &ty)?;
             inputs.set_all([(name.into(), Global { ty, mutable: true }, value)])
         };

@@ -2,6 +2,7 @@
 
 pub mod emit;
 pub mod inputs;
+pub mod source;
 
 use super::errors::{ScriptError, SourceError};
 use super::{Engine, Error, callbacks};
@@ -11,10 +12,9 @@ use crate::diagnostic::{Diagnostic, FileId, Result, closest};
 use crate::interp::Value;
 use crate::lower;
 use crate::runtime::CancelScope;
-use crate::syntax::MAX_SOURCE_BYTES;
 use crate::types::Type;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use source::{Source, read_source};
+use std::path::Path;
 use std::sync::Arc;
 
 /// A module of an engine's program, which is freed when this is dropped.
@@ -65,25 +65,10 @@ impl Drop for ModuleHandle {
     }
 }
 
-/// The checker's [`check::SourceReader`].
-pub fn read_source(path: &Path) -> Result<(PathBuf, String)> {
-    let mut bytes = Vec::new();
-    let read =
-        std::fs::File::open(path).and_then(|file| file.take(MAX_SOURCE_BYTES as u64 + 1).read_to_end(&mut bytes));
-    if read.map_err(|cause| SourceError::Unreadable { cause })? > MAX_SOURCE_BYTES {
-        return Err(SourceError::TooLong.into());
-    }
-    let text = String::from_utf8(bytes).map_err(|error| {
-        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-        SourceError::NotUtf8 { line: valid.split(|byte| *byte == b'\n').count() }
-    })?;
-    Ok((path.canonicalize().unwrap_or_else(|_| path.to_owned()), text))
-}
-
 impl Engine {
     /// Reads and checks a file. Nothing in it runs yet.
     pub fn check_file(&self, path: impl AsRef<Path>) -> Result<Script, Error> {
-        self.check_source(path.as_ref(), &self.read(path.as_ref())?)
+        self.check(&Source::file(path))
     }
 
     pub(super) fn read(&self, path: &Path) -> Result<String, Error> {
@@ -91,13 +76,17 @@ impl Engine {
         read_source(path).map(|(_, text)| text).map_err(reading)
     }
 
-    pub(super) fn check_source(&self, path: &Path, text: &str) -> Result<Script, Error> {
+    /// Checks a source. Nothing in it runs yet.
+    pub fn check(&self, Source { path, text, types }: &Source) -> Result<Script, Error> {
+        let text = text.clone().map_or_else(|| self.read(path), Ok)?;
+        self.enter(callbacks::require_no_listener)?;
         let module = ModuleHandle::new(self);
-        Ok(Script { checked: self.enter(|| self.check(module.id, path, text, &|_| None))?, module })
+        types.iter().try_for_each(|ty| self.register_in(module.id, ty))?;
+        Ok(Script { checked: self.enter(|| self.check_input(module.id, path, &text, &|_| None))?, module })
     }
 
     /// Checks `text` as the next input of `module`. If it is refused, the program is as it was.
-    fn check(
+    fn check_input(
         &self,
         module: ModuleId,
         path: &Path,

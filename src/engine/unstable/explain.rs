@@ -112,7 +112,7 @@ impl Subject<'_> {
     }
 
     fn on_cpu(&self, optimised: &Kernel) -> Result<Findings> {
-        let device = cpu::Cpu::new(crate::cluster::Launcher::processes_here())?;
+        let device = cpu::Cpu::new(None, crate::cluster::Launcher::processes_here())?;
         let threads = counted(device.threads(), "thread");
         let geometry = match optimised.space.threads {
             Some((_, count)) => format!("blocks of {count}, dealt out to {threads}"),

@@ -18,17 +18,11 @@ pub use profile::{Profile, Row, profile};
 pub use tokens::{TokenKind, tokens};
 pub use workspace::{Answer, Workspace};
 
-use super::{Engine, Script};
+use super::Engine;
 
 /// Whether `source` is free of syntax errors.
 pub fn parses(source: &str) -> bool {
     crate::syntax::parse(Default::default(), source).is_ok()
-}
-
-/// All the warnings about a script, with those of unused variables, which only `gk check` gives.
-pub fn warnings(script: &Script) -> Vec<String> {
-    let engine = &script.module.engine.0;
-    script.checked.warnings.iter().map(|warning| warning.render(&engine.program.lock().sources, engine.color)).collect()
 }
 
 /// Says that nothing else in this process needs its CUDA context restored, which makes launches a little cheaper.

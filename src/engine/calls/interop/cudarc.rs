@@ -5,8 +5,9 @@
 
 use crate::device::cuda::ApplicationStream;
 use crate::diagnostic::{OrBug, Result, errors};
-use crate::engine::calls::argument::{AnyArg, Elements, Finaliser, Kind, Shape};
+use crate::engine::calls::erased::{AnyArg, Elements, Finaliser, Kind, Shape};
 use crate::engine::data::plain::limited_bytes;
+use crate::engine::data::spread::in_place;
 use crate::runtime::{Array, Layout, Session};
 use crate::types::Type;
 use crate::{Error, Plain};
@@ -70,7 +71,7 @@ impl Buffer<'_> {
 }
 
 fn erased<T: Plain>(len: usize, writable: bool, buffer: Buffer<'_>) -> Result<AnyArg<'_>, Error> {
-    let ty = T::descriptor()?.0;
+    let ty = in_place::<T>().map_err(Error::bare)?;
     if writable && !limited_bytes(&ty).is_empty() {
         return Err(Error::bare(CudarcError::WritableBool { element: ty }));
     }

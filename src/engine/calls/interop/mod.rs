@@ -2,5 +2,7 @@
 
 #[cfg(feature = "cudarc")]
 pub mod cudarc;
+#[cfg(feature = "glam")]
+mod glam;
 #[cfg(feature = "ndarray")]
 mod ndarray;

@@ -1,6 +1,6 @@
 //! `ndarray`'s arrays and views. One that is not row-major and contiguous is lent through a packed copy.
 
-use crate::engine::calls::argument::{AnyArg, Finaliser};
+use crate::engine::calls::erased::{AnyArg, Finaliser};
 use crate::engine::errors::ApplicationError;
 use crate::{Arg, Error, Plain};
 use ndarray::{ArrayBase, ArrayView, ArrayViewMut, Data, DataMut, Dimension};
