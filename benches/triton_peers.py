@@ -54,3 +54,9 @@ def causal_attentions(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> dict
         return out
 
     return {f"Triton {shape}": partial(run, *shape) for shape in SHAPES}
+
+
+@triton.jit
+def saxpy(a: float, x: tl.tensor, y: tl.tensor, n: int, BLOCK: tl.constexpr) -> None:
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + i, tl.load(y + i, mask=i < n) + a * tl.load(x + i, mask=i < n), mask=i < n)

@@ -25,10 +25,12 @@ def _signature(params: list[_Member]) -> inspect.Signature | None:
     """`None` if Python cannot have such parameters."""
     kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
     try:
-        return inspect.Signature([
-            inspect.Parameter(name, kind, annotation=_Text(ty), default=_Text(default) if default else empty)
-            for name, ty, default, _ in params
-        ])
+        return inspect.Signature(
+            [
+                inspect.Parameter(name, kind, annotation=_Text(ty), default=_Text(default) if default else empty)
+                for name, ty, default, _ in params
+            ]
+        )
     except ValueError:
         return None
 
@@ -91,7 +93,11 @@ def checked(path: object, text: object, device: object, types: Iterable[type[Str
     types = list(types) if isinstance(types, Iterable) else [types]
     if not all(isinstance(getattr(ty, "_descriptor", None), Descriptor) for ty in types):
         raise refusal("`types` takes a list of plain structs, such as `gk.struct` makes")
-    if not isinstance(path, str | os.PathLike) or not isinstance(text, str | None) or not isinstance(device, str | None):
+    if (
+        not isinstance(path, str | os.PathLike)
+        or not isinstance(text, str | None)
+        or not isinstance(device, str | None)
+    ):
         raise refusal("a source, its path and the name of a device are each a `str`")
     try:
         return Script(path, text, device, [ty._descriptor for ty in types if ty._descriptor])
@@ -99,7 +105,9 @@ def checked(path: object, text: object, device: object, types: Iterable[type[Str
         raise refusal(f"this is not valid text: {error}") from None
 
 
-def compile(source: str, *, device: str | None = None, types: Iterable[type[Struct]] = (), name: str = "<source>") -> Module:
+def compile(
+    source: str, *, device: str | None = None, types: Iterable[type[Struct]] = (), name: str = "<source>"
+) -> Module:
     """Checks `source`. Its statements do not run, and each kernel is compiled when it is first called.
 
     `device` is where a call with no arrays runs: "auto", "cuda", "cuda:N", "cpu" or "debug". With "debug", calls on the

@@ -42,7 +42,9 @@ def described(dtype: np.dtype[Any], name: str, flaws: list[str], path: str = "")
         flaws += inner[field]
     if dtype.itemsize != record.size:
         last = paths[fields[-1][0]]
-        flaws.append(f"{place} has {dtype.itemsize} bytes, and {record.size} in gk, with the padding after `{last}`; {mend}")
+        flaws.append(
+            f"{place} has {dtype.itemsize} bytes, and {record.size} in gk, with the padding after `{last}`; {mend}"
+        )
     return record
 
 

@@ -58,7 +58,9 @@ class Struct(tuple[Any, ...], metaclass=_StructType):
             raise refusal(f"`{shown}` has {len(fields)} fields, and this gives {len(args)}")
         for field in named:
             if field not in fields[len(args) :]:
-                raise refusal(f"`{shown}` is given `{field}` twice" if field in fields else f"`{shown}` has no field `{field}`")
+                raise refusal(
+                    f"`{shown}` is given `{field}` twice" if field in fields else f"`{shown}` has no field `{field}`"
+                )
         given = {**cls._defaults, **dict(zip(fields, args, strict=False)), **named}
         if missing := [field for field in fields if field not in given]:
             raise refusal(f"the field `{missing[0]}` of `{shown}` is missing")

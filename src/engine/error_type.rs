@@ -66,7 +66,7 @@ impl Error {
     /// ```
     /// let error = gk::Engine::new()?.compile("fn f() -> i64 { one + two }").unwrap_err();
     /// let [first, second] = error.reports() else { panic!() };
-    /// assert_eq!(first.message, "cannot find `one`");
+    /// assert_eq!(first.message, "cannot find the value `one`");
     /// assert_eq!(second.location.as_ref().map(|it| it.column..it.end_column), Some(23..26));
     /// # Ok::<(), gk::Error>(())
     /// ```

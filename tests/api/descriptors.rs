@@ -88,7 +88,7 @@ fn bad_types_name_the_field() -> Outcome {
 
     fails(Packed::descriptor(), "`Packed.b` is at offset 1");
     fails(engine("cpu").array(&[Shuffled { a: 1, b: 2 }]), "`Shuffled.b` is at offset 4");
-    fails(Aligned::descriptor(), "alignment 16");
+    assert_eq!(Aligned::descriptor()?.size(), 4);
     let byte = u8::descriptor()?;
     for name in ["", "two words", "shared", "a: u8, b", "_", "1st"] {
         fails(

@@ -11,6 +11,7 @@ mod streams;
 #[path = "../support/mod.rs"]
 mod support;
 mod threads;
+mod tools;
 
 use gk::{Builder, Engine, Error};
 use libtest_mimic::{Arguments, Trial};
@@ -21,8 +22,8 @@ type Case = (&'static str, fn(&str) -> Outcome);
 
 #[macro_export]
 macro_rules! cases {
-    ($($name:ident),* $(,)?) => {
-        pub const CASES: &[$crate::Case] = &[$((stringify!($name), $name)),*];
+    ($($(#[$only:meta])* $name:ident),* $(,)?) => {
+        pub const CASES: &[$crate::Case] = &[$($(#[$only])* (stringify!($name), $name)),*];
     };
 }
 
@@ -77,6 +78,7 @@ fn main() {
         lists::CASES,
         allocations::CASES,
         reloading::CASES,
+        tools::CASES,
     ];
     for device in ["cpu", "debug", "cuda"] {
         let is_tried = device != "cuda" || support::tries_cuda();

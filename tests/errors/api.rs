@@ -1,6 +1,6 @@
 //! The errors that only a Rust program can provoke.
 
-use gk::{Array, Data, Descriptor, Engine, Error, Plain, Shaped, SharedSize, Value};
+use gk::{Argument, Array, Data, Descriptor, Engine, Error, Memory, Plain, Shaped, SharedSize, Value};
 use std::sync::{Arc, OnceLock};
 
 #[derive(Clone, Copy)]
@@ -17,6 +17,13 @@ struct Aligned {
     only: u32,
 }
 gk::record!(Aligned { only });
+
+#[derive(Clone, Copy)]
+#[repr(C, packed)]
+struct Packed {
+    only: u32,
+}
+gk::record!(Packed { only });
 
 #[derive(Clone, Copy)]
 #[repr(u8)]
@@ -61,7 +68,9 @@ fn describing(name: &str) -> Option<Result<(), Error>> {
         "two_fields" => Descriptor::record("Point", &[("x", byte.clone()), ("x", byte)]).map(drop),
         "offset" => Swapped::descriptor().map(drop),
         "enum_layout" => Numbered::descriptor().map(drop),
-        "size" => Aligned::descriptor().map(drop),
+        "size" => Packed::descriptor().map(drop),
+        "no_such_variant" => point.value(Data::variant("Round", (1,))).map(drop),
+        "byte_count" => point.value_of_bytes(&[0]).map(drop),
         "inexact" => point.value((0.1,)).map(drop),
         "element_count" => byte.repeated(3).unwrap().value([1, 2]).map(drop),
         "missing_field" => point.value(Vec::<Data>::new()).map(drop),
@@ -86,9 +95,41 @@ fn registering(name: &str, engine: &Engine, source: &str) -> Option<Result<(), E
     })
 }
 
+fn as_a_tool(name: &str, engine: &Engine, source: &str) -> Option<Result<(), Error>> {
+    let (element, module) = (f32::descriptor().unwrap(), || engine.compile(source));
+    let foreign = |address: usize, strides: &[isize]| {
+        let mut memory = Memory::new(address, &element, &[2]);
+        memory.strides = Some(strides);
+        // SAFETY: each of these is refused.
+        unsafe { engine.foreign_array(memory, ()) }.map(drop)
+    };
+    let call = |arg: Argument| module()?.function("f")?.call((arg,));
+    let matrix = engine.zeros::<f32>(&[2, 2]).unwrap();
+    Some(match name {
+        "stride_count" => foreign(64, &[]),
+        "outside_memory" => foreign(0, &[4]),
+        "misaligned" => foreign(64, &[5]),
+        "over_aligned" => engine.world().and_then(|team| team.region::<Aligned>(1)).map(drop),
+        "threads" => on_cpu().threads(0).build().map(drop),
+        "forbidden_device" => on_cpu().allowed_devices(&["debug"]).build().map(drop),
+        "no_such_constant" => module().and_then(|module| module.constant("f")),
+        "not_generics" => module().and_then(|module| module.function("f")?.with_generics(&["u8>() + g::<u8"]).call(())),
+        "refused" => call(Argument::refused("the binding cannot take this", None)),
+        "list_as_array" => call(Argument::list([])),
+        "matrix" => Argument::new(&matrix).and_then(call),
+        "columns" => {
+            engine.eval::<Array<f32>>("permute(zeros::<f32>([2, 2]), [1, 0])").and_then(|it| call(Argument::new(&it)?))
+        }
+        "two_devices" => matrix.to("debug").and_then(|other| call(Argument::new((&matrix, &other))?)),
+        _ => return None,
+    })
+}
+
 pub fn provoke(name: &str, source: &str) -> Result<(), Error> {
     let engine = on_cpu().build()?;
-    if let Some(outcome) = describing(name).or_else(|| registering(name, &engine, source)) {
+    if let Some(outcome) =
+        describing(name).or_else(|| registering(name, &engine, source)).or_else(|| as_a_tool(name, &engine, source))
+    {
         return outcome;
     }
     let (same, mut array) = (engine.clone(), engine.array(&[1f32, 2.0])?);

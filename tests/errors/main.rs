@@ -168,9 +168,9 @@ fn declared(path: &Path, names: &mut BTreeSet<String>) {
 fn every_error_has_a_snapshot(all: &[Snapshot]) -> Result<(), Failed> {
     let mut missing = BTreeSet::new();
     declared(&support::in_repository("src"), &mut missing);
-    // No input provokes these. `diagnostic/bug.rs` tests the words of the first.
+    // No input provokes these. `diagnostic/bug.rs` tests the words of the first, and `tests/gpus` of the last.
     assert!(
-        ["InternalError::Bug", "ApplicationError::NoTimer", "FileError::NoPlots"]
+        ["InternalError::Bug", "ApplicationError::NoTimer", "FileError::NoPlots", "RuntimeError::Captured"]
             .iter()
             .all(|name| missing.remove(*name))
     );

@@ -15,6 +15,13 @@ pub const TESTS: &[(&str, &str, Test)] = &[
     ("nvrtc_can_be_cancelled", "endless=1", nvrtc_can_be_cancelled),
     ("a_forked_child_can_drop_an_engine/cuda", "", || a_forked_child_can_drop_an_engine("cuda")),
     ("a_forked_child_can_drop_an_engine/cpu", "", || a_forked_child_can_drop_an_engine("cpu")),
+    ("a_call_lies_between_two_waits_of_its_owners_stream", "", a_call_lies_between_two_waits_of_its_owners_stream),
+    ("lent_memory_is_not_reused_before_a_wait", "", lent_memory_is_not_reused_before_a_wait),
+    (
+        "a_captured_call_never_waits_and_keeps_its_memory",
+        "capturing=1",
+        a_captured_call_never_waits_and_keeps_its_memory,
+    ),
     #[cfg(feature = "cudarc")]
     ("cudarc_buffers_are_arguments", "gpus=9.0,9.0", cudarc_buffers_are_arguments),
 ];
@@ -143,5 +150,58 @@ fn cudarc_buffers_are_arguments() -> Result<(), Error> {
             .call::<()>("swap", (&mut buffer,))?;
     }
     assert_eq!(stream.clone_dtoh(&buffer).unwrap(), [10, 12]);
+    Ok(())
+}
+
+/// The stand-in runs no kernel, so the address is never used.
+fn on_stream(engine: &Engine, stream: usize) -> Result<gk::Array<gk::Value>, Error> {
+    let element = gk::Descriptor::scalar("i32")?;
+    let mut memory = gk::Memory::new(0x10000, &element, &[4]);
+    (memory.device, memory.writable, memory.cuda_stream) = ("cuda:0", true, Some(stream));
+    // SAFETY: the stand-in uses neither the memory nor the stream.
+    unsafe { engine.foreign_array(memory, ()) }
+}
+
+fn waits() -> Vec<[usize; 2]> {
+    let next = || {
+        let mut wait = [0; 2];
+        // SAFETY: this is its type.
+        unsafe { function::<extern "C" fn(&mut [usize; 2])>("take_wait")(&mut wait) };
+        Some(wait).filter(|wait| *wait != [0; 2])
+    };
+    std::iter::from_fn(next).collect()
+}
+
+fn a_call_lies_between_two_waits_of_its_owners_stream() -> Result<(), Error> {
+    let engine = Engine::builder().device("cpu").build()?;
+    let module = engine.compile(&format!("{BUMP} fn twice(a: &mut [i32], b: &[i32]) {{ bump(a); bump(a); }}"))?;
+    module.function("bump")?.call::<()>((&mut on_stream(&engine, 77)?,))?;
+    let [[own, 77], [77, same]] = waits()[..] else { panic!() };
+    assert_eq!(own, same);
+    // The legacy stream is 1, and each stream is joined once.
+    module.function("twice")?.call::<()>((&mut on_stream(&engine, 0)?, &on_stream(&engine, 0)?))?;
+    assert_eq!(waits(), [[own, 1], [1, own]]);
+    Ok(())
+}
+
+fn lent_memory_is_not_reused_before_a_wait() -> Result<(), Error> {
+    let engine = Engine::builder().device("cuda").build()?;
+    // SAFETY: the stand-in does not use the stream.
+    let lent = || unsafe { engine.zeros::<u8>(&[100])?.lend(Some(77)) }.map(|loan| loan.memory().address);
+    let (first, second) = (lent()?, lent()?);
+    assert!(first != second && waits().iter().map(|wait| wait[0]).eq([77, 77]));
+    engine.synchronize()?;
+    assert!([first, second].contains(&lent()?));
+    Ok(())
+}
+
+fn a_captured_call_never_waits_and_keeps_its_memory() -> Result<(), Error> {
+    let engine = Engine::builder().device("cuda").build()?;
+    let module = engine.compile("fn next(a: &[i32]) -> Array<i32> { a + 1 } fn first(a: &[i32]) -> i32 { a[0] }")?;
+    let array = on_stream(&engine, 77)?;
+    module.function("next")?.call::<gk::Array<i32>>((&array,))?;
+    assert!(engine.eval::<i64>("stats().bytes_live")? > 0);
+    let error = module.function("first")?.call::<i32>((&array,)).unwrap_err();
+    assert!(error.to_string().contains("captured in a CUDA graph"), "{error}");
     Ok(())
 }

@@ -14,6 +14,7 @@
 //! needs=cuInit:64      this call is out of memory unless so many MiB are free
 //! endless=1            NVRTC compiles until it is cancelled
 //! waits=1              a line such as `2 waits for 1` is printed when one stream waits for another
+//! capturing=1          every stream is being captured into a graph
 //! printed=100          each launch claims to have printed so many words
 //! ```
 
@@ -59,12 +60,15 @@ static PINNED_MEMORY: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new()
 static OBJECTS: AtomicUsize = AtomicUsize::new(0);
 static SWITCHES: AtomicUsize = AtomicUsize::new(0);
 static STREAMS: AtomicUsize = AtomicUsize::new(0);
+/// The handles of each stream that has waited, and of the one that it waited for.
+static WAITS: Mutex<Vec<[usize; 2]>> = Mutex::new(Vec::new());
 static COMPILATIONS: AtomicUsize = AtomicUsize::new(0);
 
 type FlowCallback = extern "C" fn(usize, usize) -> i32;
 
 thread_local! {
     static CONTEXT: Cell<usize> = const { Cell::new(0) };
+    static CAPTURE_MODE: Cell<i32> = const { Cell::new(0) };
     static FLOW: Cell<Option<(FlowCallback, usize)>> = const { Cell::new(None) };
 }
 
@@ -264,8 +268,11 @@ functions! {
     fn cuStreamDestroy_v2(stream: *mut usize) { destroy(stream) }
     fn cuStreamSynchronize(stream: usize) {}
     fn cuStreamWaitEvent(stream: *const usize, event: *const *const usize, flags: u32) {
+        WAITS.lock().unwrap().push([stream as usize, *event as usize]);
         values("waits").for_each(|_| println!("{} waits for {}", *stream, **event))
     }
+    fn cuStreamIsCapturing(stream: usize, status: *mut i32) { *status = number("capturing", 0) as i32 }
+    fn cuThreadExchangeStreamCaptureMode(mode: *mut i32) { *mode = CAPTURE_MODE.replace(*mode) }
     fn cuEventCreate(out: *mut *mut usize, flags: u32) { *out = create(0) }
     fn cuEventDestroy_v2(event: *mut usize) { destroy(event) }
     fn cuEventRecord(event: *mut usize, stream: usize) { *event = stream }
@@ -310,4 +317,11 @@ extern "C" fn stand_in_compilations() -> usize {
 #[unsafe(no_mangle)]
 extern "C" fn stand_in_switches() -> usize {
     SWITCHES.load(Relaxed)
+}
+
+/// The earliest wait of one stream for another that has not been taken yet, or zeros.
+#[unsafe(no_mangle)]
+extern "C" fn take_wait(out: &mut [usize; 2]) {
+    let mut waits = WAITS.lock().unwrap();
+    *out = if waits.is_empty() { [0, 0] } else { waits.remove(0) };
 }
