@@ -46,6 +46,8 @@ fn trial(Block { name, language, text }: Block) -> Option<Trial> {
     let trial = match &*language {
         "gk" => return None,
         "rust" if name.starts_with("embedding") || name.starts_with("clusters") => return None,
+        // The tests of the Python package run these.
+        "python" if name.starts_with("python") || name.starts_with("README") => return None,
         "text" if name.starts_with("architecture") => return None,
         "sh" => Trial::test(name, move || run_commands(&text)),
         "console" => Trial::test(name, move || replay(&text)),

@@ -6,6 +6,7 @@ import sys
 import threading
 
 from . import _gk, _magic
+from ._errors import Error
 
 
 def _in_child() -> None:
@@ -17,7 +18,7 @@ def _at_exit() -> None:
     """Hands over what kernels have printed, and shows a fault that no call has met."""
     try:
         _gk.sync()
-    except Exception as error:
+    except Error as error:
         print(error, file=sys.stderr)
 
 

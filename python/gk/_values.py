@@ -51,9 +51,9 @@ class Struct(tuple[Any, ...], metaclass=_StructType):
 
     def __new__(cls, /, *args: Any, **named: Any) -> Self:
         (name, variant, fields), shown = cls._key, cls.__qualname__
-        if len(args) == 1 and not named and (whole := _as_fields(args[0])) is not None:
-            if len(fields) != 1 or list(whole) == list(fields):
-                args, named = (), dict(whole)
+        whole = _as_fields(args[0]) if len(args) == 1 and not named else None
+        if whole is not None and (len(fields) != 1 or list(whole) == list(fields)):
+            args, named = (), dict(whole)
         if len(args) > len(fields):
             raise refusal(f"`{shown}` has {len(fields)} fields, and this gives {len(args)}")
         for field in named:
@@ -118,7 +118,7 @@ def make_class(
     members["__qualname__"] = f"{name}.{variant}" if variant else name
     made: Any = _StructType(variant or name, (Struct,), members)
     _CLASSES[key] = made
-    return made  # type: ignore[no-any-return]
+    return made
 
 
 def rebuilt(

@@ -46,7 +46,9 @@ def python(tmp_path):
 
     def run(code):
         code = f"import gk, numpy as np\nmodule = gk.compile({SOURCE!r})\n{textwrap.dedent(code)}"
-        done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120, cwd=tmp_path)
+        done = subprocess.run(
+            [sys.executable, "-c", code], capture_output=True, text=True, timeout=120, cwd=tmp_path, check=False
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout
 

@@ -195,12 +195,12 @@ def test_the_cell_magic(python):
 def test_the_command(tmp_path):
     (tmp_path / "a.gk").write_text("param n = 1; print(n + 1); exit(3);")
     command = [Path(sys.executable).with_name("gk"), "run", "a.gk", "n=4"]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=False)
     assert (done.returncode, done.stdout) == (3, "5\n")
 
 
 def test_the_manual(python):
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    page = "".join((Path(__file__).parents[2] / name).read_text() for name in ["README.md", "docs/python.md"])
     blocks = [block.partition("```")[0] for block in page.split("```python\n")[1:]]
     assert len(blocks) >= 3
     for block in sorted(blocks, key=lambda block: "torch" in block):

@@ -100,7 +100,7 @@ impl Engine {
         &self,
         make: impl FnOnce(&mut Session, &Type) -> Result<cluster::Region, Diagnostic>,
     ) -> Result<Region<T>, Error> {
-        let Descriptor(element) = T::descriptor()?;
+        let element = in_place::<T>().map_err(Error::bare)?;
         let region = self.in_session(|session| make(session, &element))?;
         Ok(Region { engine: self.clone(), region, element, of: PhantomData })
     }
@@ -149,7 +149,7 @@ impl Team {
     }
 
     fn reduce<T: Plain>(&self, op: Binary, local: &[T]) -> Result<Vec<T>, Error> {
-        let element = in_place::<T>().map_err(Error::bare)?;
+        let Descriptor(element) = T::descriptor()?;
         if !plain::limited_bytes(&element).is_empty() {
             return Err(self.engine.error(ElementError::NotNumbers { element }));
         }
