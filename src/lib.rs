@@ -8,6 +8,7 @@ mod check;
 mod cli;
 mod cluster;
 mod codegen;
+mod derive;
 mod device;
 mod diagnostic;
 mod engine;

@@ -3,12 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const ORDER: [&str; 14] = [
+const ORDER: [&str; 15] = [
     "diagnostic",
     "types",
     "syntax",
     "check",
     "ir",
+    "derive",
     "lower",
     "codegen",
     "device",

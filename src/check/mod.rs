@@ -21,6 +21,7 @@ mod instance;
 mod modules;
 pub mod native;
 mod overloads;
+mod rules;
 pub mod tree;
 mod warnings;
 
@@ -35,6 +36,7 @@ pub use instance::{ConstArg, Instance};
 #[cfg(feature = "cli")]
 pub use modules::member_key;
 pub use modules::{Def, ModuleId};
+pub use rules::Rule;
 
 use crate::diagnostic::{Cancellation, Diagnostic, FileId, OrBug, Sources, Span};
 use crate::syntax::{self, ast};

@@ -21,6 +21,7 @@ pub enum Native {
     Block(BlockOp),
     Host(HostOp),
     Cluster(ClusterOp),
+    Derivative(DerivativeOp),
     List(ListOp),
     Text(TextOp),
     File(FileOp),
@@ -106,6 +107,17 @@ natives! {
         Load = "_load",
         Save = "save",
         Exit = "exit",
+    }
+
+    Derivative(DerivativeOp) {
+        Jvp = "jvp",
+        Vjp = "vjp",
+        StopGradient = "stop_gradient",
+        WithGradient = "with_gradient",
+        Checkpoint = "checkpoint",
+        Linear = "_linear",
+        WithRules = "_with_rules",
+        Varies = "_varies",
     }
 
     List(ListOp) {

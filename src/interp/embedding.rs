@@ -28,25 +28,41 @@ impl Value {
         Value::Ref(Arc::new(Place::element(&Value::Array(array), offset)))
     }
 
-    /// Visits each array that can be reached from it.
-    pub fn each_array(&self, visit: &mut dyn FnMut(&Array)) {
+    /// Visits it, and each value that can be reached from it.
+    pub fn each_reachable(&self, visit: &mut dyn FnMut(&Value)) {
         let (mut pending, mut seen) = (vec![self.clone()], FxHashSet::default());
         while let Some(value) = pending.pop() {
+            visit(&value);
             match &value {
-                Value::Array(array) => visit(array),
-                Value::Region(region) => visit(region.local()),
                 Value::Parts(parts) => pending.extend(parts.iter().cloned()),
                 Value::Closure(closure) if seen.insert(Arc::as_ptr(closure).addr()) => {
                     pending.extend(closure.captures.iter().cloned())
                 }
-                Value::List(list) if seen.insert(Arc::as_ptr(list).addr()) => pending.extend(value.items()),
+                Value::List(list) if seen.insert(Arc::as_ptr(list).addr()) => {
+                    pending.extend(list.lock().iter().filter(|item| !matches!(item, Value::Scalar(_))).cloned())
+                }
                 Value::Cell(_) => pending.push(value.held()),
                 Value::Ref(place) => pending.push(place.holder()),
-                Value::Closure(_) | Value::List(_) => {}
-                Value::Unit | Value::Scalar(_) | Value::Bytes(_) | Value::HostView(_) | Value::Str(_) => {}
+                Value::HostView(view) => pending.push(view.place.holder()),
+                Value::Closure(_) | Value::List(_) | Value::Array(_) | Value::Region(_) => {}
+                Value::Unit | Value::Scalar(_) | Value::Bytes(_) | Value::Traced(_) | Value::Str(_) => {}
                 Value::Device(_) | Value::Stream(_) | Value::Team(_) => {}
             }
         }
+    }
+
+    /// The array that it is, or that it has on this PE.
+    pub fn held_array(&self) -> Option<&Array> {
+        match self {
+            Value::Array(array) => Some(array),
+            Value::Region(region) => Some(region.local()),
+            _ => None,
+        }
+    }
+
+    /// Visits each array that can be reached from it.
+    pub fn each_array(&self, visit: &mut dyn FnMut(&Array)) {
+        self.each_reachable(&mut |value| value.held_array().into_iter().for_each(&mut *visit));
     }
 }
 

@@ -1,6 +1,7 @@
 //! The faults that only host code has. Those that it shares with kernels are [`crate::ir::Fault`]s.
 
 use super::MAX_CONSTANT_STEPS;
+use super::derivatives::MAX_TAPE_BYTES;
 use super::memory::{MAX_HELD_BYTES, MAX_TEXT_BYTES};
 use crate::diagnostic::errors;
 use crate::types::Type;
@@ -16,6 +17,8 @@ errors! {
             .help("keep large data in an `Array`");
         NoMemoryForValue { bytes: usize } => ("out of memory: variables hold {bytes} bytes, and the host has no more")
             .help("keep large data in an `Array`");
+        TapeTooLong => ("out of memory: the host's steps of a reverse pass may take {MAX_TAPE_BYTES} bytes");
+        OtherOutline => ("a value and its derivative differ in the length of a `Vec`, or in a variant");
         Removed { index: usize } => ("the item {index} of this `Vec` was removed while it was being reached");
         EmptyPattern { function: &'static str } => ("`{function}` cannot look for an empty text");
         NotUtf8 { valid: usize } => ("these bytes are not UTF-8, from the one at {valid} on");

@@ -48,6 +48,9 @@ impl Census {
         let shares = self.shares;
         match value {
             Value::Bytes(bytes) => (BLOCK + bytes.len()) / shares(Arc::strong_count(bytes)),
+            Value::Traced(traced) => {
+                (self.bytes(&traced.plain) + traced.link_bytes()) / shares(Arc::strong_count(traced))
+            }
             Value::Str(text) => (2 * BLOCK + text.capacity()) / shares(Arc::strong_count(text)),
             Value::Parts(parts) => (BLOCK + self.all(parts)) / shares(Arc::strong_count(parts)),
             Value::Closure(closure) if self.seen.insert(Arc::as_ptr(closure).addr()) => {

@@ -4,6 +4,7 @@
 //! with no [`Host`] and a limit on its steps.
 
 mod compiled;
+mod derivatives;
 mod embedding;
 mod errors;
 mod eval;
@@ -90,6 +91,7 @@ struct Caches {
     stack: Vec<Value>,
     launcher: Option<Box<launch::Launcher>>,
     profiles: compiled::Profiles,
+    programs: derivatives::Programs,
     host_arguments: Option<Box<compiled::HostArguments>>,
 }
 
@@ -128,6 +130,7 @@ pub struct Machine<'r> {
     stack_floor: usize,
     stack_segments: usize,
     caches: Caches,
+    tracer: derivatives::Tracer,
     host: Option<Host<'r>>,
 }
 

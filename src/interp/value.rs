@@ -1,5 +1,6 @@
 //! The values of host code. A value does not carry its type: the tree gives it.
 
+use super::derivatives::Traced;
 use super::eval::places::Place;
 use crate::check::tree::{Body, ExprId, Kind, Operation};
 use crate::cluster::{Region, Team};
@@ -26,6 +27,8 @@ pub enum Value {
     Bytes(Arc<[u8]>),
     /// One that is not plain, likewise.
     Parts(Arc<[Value]>),
+    /// A plain value that is being differentiated. None outlives the call that takes the derivative.
+    Traced(Arc<Traced>),
     /// An `Array`, or a view of one.
     Array(Arc<Array>),
     /// A view of a fixed array in a host variable.
@@ -150,7 +153,10 @@ impl Value {
             _ if ty.is_plain() => Value::plain(ty, bytes),
             Some(rank) => {
                 let layout = Layout::contiguous(&extents.take(rank).collect::<Vec<usize>>(), 0).ok();
-                Value::HostView(Arc::new(HostView::over(&[], layout.or_bug("a constant's array is too large"))))
+                Value::HostView(Arc::new(HostView::over(
+                    Value::Bytes(Arc::default()),
+                    layout.or_bug("a constant's array is too large"),
+                )))
             }
             None => Value::Parts(
                 ty.parts().map(|(part, offset)| Value::from_constant_bundle(part, &bytes[offset..], extents)).collect(),
@@ -170,7 +176,11 @@ impl Value {
 
     #[inline]
     pub fn bits(&self) -> u64 {
-        if let Value::Scalar(bits) = self { *bits } else { bug!("a value is taken for a scalar") }
+        if let Value::Scalar(bits) = self.untraced() { *bits } else { bug!("a value is taken for a scalar") }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        if let Value::Bytes(bytes) = self.untraced() { bytes } else { bug!("a value is taken for a plain aggregate") }
     }
 
     pub fn text(&self) -> &str {
@@ -228,7 +238,7 @@ impl Value {
     /// Lends the bytes of a plain value.
     #[inline]
     pub fn with_bytes<T>(&self, ty: &Type, read: impl FnOnce(&[u8]) -> T) -> T {
-        match self {
+        match self.untraced() {
             Value::Bytes(bytes) => read(bytes),
             Value::Unit if ty.size() == 0 => read(&[]),
             scalar => read(&scalar.bits().to_le_bytes()[..ty.size()]),
@@ -238,15 +248,15 @@ impl Value {
     /// The field or fixed-array element of this number, in a value of type `ty`.
     pub fn part(&self, ty: &Type, number: usize) -> Value {
         match (self, ty.part(number)) {
-            (Value::Bytes(bytes), Some((part, offset))) => Value::plain(part, &bytes[offset..]),
+            (Value::Bytes(_) | Value::Traced(_), Some((part, offset))) => self.plain_part(offset, part),
             (Value::Parts(parts), Some(_)) => parts[number].clone(),
             _ => bug!("a `{ty}` has no part {number}"),
         }
     }
 
     pub fn set_part(&mut self, ty: &Type, number: usize, value: Value) {
-        match (self, ty.part(number)) {
-            (Value::Bytes(bytes), Some((part, offset))) => value.write_to(part, &mut Arc::make_mut(bytes)[offset..]),
+        match (&mut *self, ty.part(number)) {
+            (Value::Bytes(_) | Value::Traced(_), Some((part, offset))) => self.set_plain_part(offset, part, &value),
             (Value::Parts(parts), Some(_)) => Arc::make_mut(parts)[number] = value,
             _ => bug!("a `{ty}` has no part {number}"),
         }

@@ -41,15 +41,22 @@ pub enum Op {
     Bitcast(Value),
     /// A GPU's approximate instruction, on an `f32`.
     Approximate(Approximation, Value),
+    // These two equal their first operand, and state rules of differentiation. Every pass drops them.
+    /// Its derivative is zero.
+    Held(Value),
+    /// Its derivative is that of the first operand, plus that of the second times the third.
+    Slope(Value, Value, Value),
 }
 
 impl Op {
     pub fn operands(self) -> impl Iterator<Item = Value> {
         match self {
             Op::Constant(_) | Op::Input(_) | Op::Bound => [None; 3],
-            Op::Unary(_, a) | Op::Cast(a) | Op::Bitcast(a) | Op::Approximate(_, a) => [Some(a), None, None],
+            Op::Unary(_, a) | Op::Cast(a) | Op::Bitcast(a) | Op::Approximate(_, a) | Op::Held(a) => {
+                [Some(a), None, None]
+            }
             Op::Binary(_, a, b) | Op::Compare(_, a, b) | Op::Below(a, b) => [Some(a), Some(b), None],
-            Op::Fma(a, b, c) | Op::Select(a, b, c) => [Some(a), Some(b), Some(c)],
+            Op::Fma(a, b, c) | Op::Select(a, b, c) | Op::Slope(a, b, c) => [Some(a), Some(b), Some(c)],
         }
         .into_iter()
         .flatten()
@@ -68,6 +75,8 @@ impl Op {
             Op::Cast(a) => Op::Cast(new(a)),
             Op::Bitcast(a) => Op::Bitcast(new(a)),
             Op::Approximate(op, a) => Op::Approximate(op, new(a)),
+            Op::Held(a) => Op::Held(new(a)),
+            Op::Slope(a, b, c) => Op::Slope(new(a), new(b), new(c)),
         }
     }
 
@@ -90,6 +99,7 @@ impl Op {
             Op::Select(test, a, b) => bits(if bits(test) != 0 { a } else { b }),
             Op::Cast(a) => cast(from, ty, bits(a)),
             Op::Bitcast(a) => ty.wrap(bits(a)),
+            Op::Held(a) | Op::Slope(a, ..) => bits(a),
         }
     }
 }

@@ -178,7 +178,7 @@ pub fn live_variables(kernel: &Kernel) -> FxHashMap<StmtId, Live> {
 }
 
 /// `debug` must see unused loads too, since they can race.
-pub(super) fn remove_dead_code(kernel: &mut Kernel, keeps_loads: bool) {
+pub fn remove_dead_code(kernel: &mut Kernel, keeps_loads: bool) {
     let mut needed = Analysis::run(kernel, false, keeps_loads).needed;
     super::retain_statements(&mut kernel.body, &mut |_| needed.pop() == Some(true));
     let accessed = kernel.accessed_memories();

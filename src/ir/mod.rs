@@ -46,9 +46,10 @@ mod verify;
 
 pub use affine::gcd;
 pub use builder::{Builder, Effects};
+pub use copy::{CopyMap, Rewrite, copy_value};
 pub use graph::{Graph, Op, Value};
 pub use interval::Interval;
-pub use liveness::{Live, VarSet, live_variables};
+pub use liveness::{Live, VarSet, live_variables, remove_dead_code};
 pub use passes::{
     LONGEST_RUN, MAX_Y, Nest, Order, Tiling, batch_flat, legalise, promote_locals, remove_index_checks, reshape_for_gpu,
 };
@@ -56,20 +57,22 @@ pub use plan::{Plan, optimise_unspecialised};
 pub use prologue::Prologue;
 pub use report::*;
 pub use specialisation::{LONG_AXIS, SpecialisationKey, watch_inputs};
-pub use statement::{Address, For, Label, Report, Scope, Stmt, StmtId, Var, count_statements, each_statement};
+pub use statement::{
+    Address, For, Label, Report, Scope, Stmt, StmtId, Var, count_statements, each_statement, retain_statements,
+};
 pub use tiles::{Factor, Product, Tile, TileOp};
 pub use uniformity::check_uniformity;
 pub use verify::Legal;
 
 use crate::diagnostic::Result;
-use crate::types::Scalar;
+use crate::types::arithmetic::Atomic;
+use crate::types::{Scalar, Type};
 use affine::Affine;
-use copy::{CopyMap, Rewrite, copy_statement, copy_value};
+use copy::copy_statement;
 use errors::LimitError;
 use persistent::PersistentVec;
 use prove::Available;
 use rustc_hash::FxHashMap;
-use statement::retain_statements;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -128,7 +131,8 @@ pub struct Memory {
     pub writable: bool,
     /// Its address is known to be a multiple of this.
     pub align: usize,
-    /// The size of what the source calls an element.
+    /// What the source calls an element.
+    pub element: Type,
     pub element_size: usize,
     pub element_align: usize,
     /// Whether it spans at most [`SMALL`] times its element's alignment.
@@ -173,6 +177,17 @@ impl MemoryId {
 }
 
 impl Memory {
+    /// One that holds values of type `element`.
+    pub fn new(name: &Arc<str>, kind: MemoryKind, element: &Type, writable: bool) -> Memory {
+        let (align, small) = match kind {
+            MemoryKind::Global { view, .. } => (element.align(), view.is_none()),
+            MemoryKind::Shared(_) | MemoryKind::Local(_) | MemoryKind::Constant(_) => (WIDEST, true),
+        };
+        let (name, element_size, element_align) = (name.clone(), element.size(), element.align());
+        let element = element.clone();
+        Memory { name, kind, writable, align, element, element_size, element_align, small, row_size: None }
+    }
+
     pub fn is_global(&self) -> bool {
         matches!(self.kind, MemoryKind::Global { .. })
     }
@@ -206,6 +221,16 @@ impl Kernel {
         let mut accessed = BTreeSet::new();
         each_statement(&self.body, &mut |statement| accessed.extend(statement.memories()));
         accessed
+    }
+
+    pub fn written_memories(&self) -> BTreeSet<MemoryId> {
+        let mut written = BTreeSet::new();
+        each_statement(&self.body, &mut |statement| {
+            if !matches!(statement, Stmt::Atomic { op: Atomic::Load, .. }) {
+                written.extend(statement.memory_effects().0);
+            }
+        });
+        written
     }
 
     /// What the host computes for a launch: the count of each axis, and then the parameters.

@@ -32,6 +32,8 @@ fn definition(kernel: &Kernel, value: Value) -> String {
         Op::Binary(op, ..) => format!("{op:?}"),
         Op::Compare(op, ..) => format!("{op:?}"),
         Op::Approximate(op, _) => format!("approximate_{op:?}"),
+        Op::Held(_) => "held".into(),
+        Op::Slope(..) => "slope".into(),
         Op::Constant(_) => "constant".into(),
         Op::Bound => "bound".into(),
         Op::Below(..) => "below".into(),

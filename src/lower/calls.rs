@@ -94,8 +94,8 @@ impl Lowering<'_> {
             let (param, function) = (local.name.clone(), body.name.clone());
             consts.push(value.ok_or_else(|| self.error(span, KernelError::ConstArgumentVaries { param, function }))?);
         }
-        match &mut self.context.specialise {
-            Some(specialise) => Ok(specialise(instance, consts)?.body()?.clone()),
+        match &mut self.context.checker {
+            Some(checker) => Ok(checker.specialised(instance, consts)?.body()?.clone()),
             None => Err(self.error(span, KernelError::HostOnly { call: None })),
         }
     }
@@ -107,6 +107,9 @@ impl Lowering<'_> {
                 if span.in_library() { KernelError::HostOnly { call: None } } else { KernelError::NestedLaunch };
             return Err(self.error(span, error));
         }
+        if let Some(result) = self.call_with_slopes(instance, &args, span)? {
+            return Ok(result);
+        }
         for (arg, param) in args.iter_mut().zip(instance.body().iter().flat_map(|body| &body.header.params)) {
             if let (Val::View(view), true) = (&*arg, param.any_rank) {
                 *arg = Val::View(self.flattened(view.clone()));
@@ -115,7 +118,8 @@ impl Lowering<'_> {
         let body = self.specialised(instance, &args, span)?;
         // Value numbering cannot merge branches, so the library marks functions whose calls are worth merging whole.
         let fast = self.frame.fast || body.fast;
-        let key = instance.def.has_attribute("pure").then(|| Some((body.serial, fast, scalars_of(&args)?))).flatten();
+        let manner = (fast, self.context.derivatives);
+        let key = instance.def.has_attribute("pure").then(|| Some((body.serial, manner, scalars_of(&args)?))).flatten();
         let known = key.as_ref().and_then(|key| self.pure_results.get(key));
         if let Some(known) = known.filter(|known| known.iter().all(|value| self.builder.is_in_scope(*value))) {
             return Ok(Val::Scalars(known.clone()));

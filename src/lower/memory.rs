@@ -9,27 +9,10 @@ use crate::types::{Scalar, Type};
 use smallvec::smallvec;
 use std::sync::Arc;
 
-/// The alignment of all memory that a kernel owns.
-const OWN_ALIGN: usize = 16;
-
 impl Lowering<'_> {
     /// New memory that holds values of type `element`.
     pub(super) fn new_memory(&mut self, name: &Arc<str>, kind: MemoryKind, element: &Type, writable: bool) -> Place {
-        let (align, small) = match kind {
-            MemoryKind::Global { view, .. } => (element.align(), view.is_none()),
-            _ => (OWN_ALIGN, true),
-        };
-        let (element_size, element_align) = (element.size(), element.align());
-        let id = self.builder.memory(Memory {
-            name: name.clone(),
-            kind,
-            writable,
-            align,
-            element_size,
-            element_align,
-            small,
-            row_size: None,
-        });
+        let id = self.builder.memory(Memory::new(name, kind, element, writable));
         self.start_of(id)
     }
 

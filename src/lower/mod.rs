@@ -7,6 +7,7 @@ mod aggregates;
 mod arithmetic;
 mod calls;
 mod control;
+mod derivatives;
 mod errors;
 mod expr;
 mod fusion;
@@ -35,11 +36,12 @@ pub use operand::{MAX_INPUT_SCALARS, Operand, Turns};
 pub use validate::{typical, validate};
 
 use crate::check::tree::{Body, LocalId};
-use crate::check::{ConstArg, Instance};
+use crate::check::{ConstArg, Instance, Program, Rule};
 use crate::diagnostic::{CallStack, Diagnostic, Result, Span, bug};
 use crate::ir::{self, Builder, Kernel, MemoryId, Sites, Space, Value};
 use crate::types::Type;
 use errors::KernelName;
+use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -50,14 +52,39 @@ const MAX_SIZE: usize = 1_000_000;
 /// How much memory a thread may have for fixed arrays that are indexed at run time.
 const MAX_LOCAL_BYTES: usize = 256 << 10;
 
-/// Checks a dependent function for the values of its `const` parameters.
-pub type Specialise<'a> = &'a mut dyn FnMut(&Arc<Instance>, Vec<ConstArg>) -> Result<Arc<Instance>>;
+/// The checker, for the functions that lowering finds that it needs.
+pub trait Checker {
+    fn specialised(&mut self, template: &Instance, consts: Vec<ConstArg>) -> Result<Arc<Instance>>;
+    fn slopes(&mut self, function: &Instance) -> Result<Option<Arc<Instance>>>;
+}
+
+impl Checker for Program {
+    fn specialised(&mut self, template: &Instance, consts: Vec<ConstArg>) -> Result<Arc<Instance>> {
+        Program::specialised(self, template, consts)
+    }
+
+    fn slopes(&mut self, function: &Instance) -> Result<Option<Arc<Instance>>> {
+        self.rule(function, Rule::Slopes)
+    }
+}
+
+impl Checker for &Mutex<Program> {
+    fn specialised(&mut self, template: &Instance, consts: Vec<ConstArg>) -> Result<Arc<Instance>> {
+        self.lock().specialised(template, consts)
+    }
+
+    fn slopes(&mut self, function: &Instance) -> Result<Option<Arc<Instance>>> {
+        self.lock().slopes(function)
+    }
+}
 
 pub struct Context<'a> {
     /// Whether the device has a GPU's own instructions, such as the approximate ones that `#[fast]` allows.
     pub approximate: bool,
     /// With `None`, a call of a dependent function is an error.
-    pub specialise: Option<Specialise<'a>>,
+    pub checker: Option<&'a mut dyn Checker>,
+    /// How often the code may be differentiated. It states the library's rules to that depth.
+    pub derivatives: usize,
     /// Once it is set, lowering stops.
     pub cancel: &'a AtomicBool,
 }
@@ -65,7 +92,11 @@ pub struct Context<'a> {
 impl<'a> Context<'a> {
     /// For code that is exact, and calls no dependent function.
     pub fn plain(cancel: &'a AtomicBool) -> Context<'a> {
-        Context { approximate: false, specialise: None, cancel }
+        Context { approximate: false, checker: None, derivatives: 0, cancel }
+    }
+
+    pub fn new(approximate: bool, checker: &'a mut dyn Checker, cancel: &'a AtomicBool) -> Context<'a> {
+        Context { approximate, checker: Some(checker), derivatives: 0, cancel }
     }
 }
 
@@ -146,9 +177,13 @@ struct Lowering<'a> {
     /// Local memories that hold a value which the source may not change.
     frozen: FxHashSet<MemoryId>,
     constants: FxHashMap<Arc<[u8]>, MemoryId>,
-    /// The latest result of each call of a `#[pure]` function, by its body, whether it is `#[fast]`, and its arguments.
-    pure_results: FxHashMap<(u64, bool, value::Scalars), value::Scalars>,
+    /// The latest result of each call of a `#[pure]` function, by its body, how it is lowered, and its arguments.
+    pure_results: FxHashMap<(u64, (bool, usize), value::Scalars), value::Scalars>,
     mode: Mode,
+    /// Whether this is the inside of a function that the kernel differentiates.
+    is_differentiated: bool,
+    /// Whether `const` parameters are taken as inputs, since their values are not known yet.
+    lacks_constants: bool,
     max_size: usize,
 }
 
@@ -181,6 +216,8 @@ impl<'a> Lowering<'a> {
             constants: FxHashMap::default(),
             pure_results: FxHashMap::default(),
             mode: Mode::Kernel,
+            is_differentiated: false,
+            lacks_constants: false,
             max_size: MAX_SIZE,
         }
     }

@@ -5,6 +5,7 @@ use super::value::{Place, Scalars, Val};
 use super::{KernelError, Lowered, Lowering, Mode, Stop, reached};
 use crate::check::native::{BlockOp, Native};
 use crate::check::tree::{ExprId, Kind, Operation};
+use crate::derive::DeriveError;
 use crate::diagnostic::{OrBug, Span, bug};
 use crate::ir::{Effects, Op, Scope, Stmt, Value, WARP};
 use crate::types::arithmetic::{Atomic, Binary, Compare};
@@ -41,6 +42,7 @@ impl Lowering<'_> {
                 let values = self.exprs(args)?;
                 self.block_operation(op, &values, ty, self.user_span(span))
             }
+            Native::Derivative(op) => self.derivative(op, args, id),
             Native::Host(_) | Native::Cluster(_) | Native::Registered(_) => Err(self.host_only(id)),
             Native::List(_) | Native::Text(_) | Native::File(_) => Err(self.host_only(id)),
             Native::Query(_) => bug!("the checker has left a query unanswered"),
@@ -118,6 +120,9 @@ impl Lowering<'_> {
 
     /// A thread's number, and how many its block has.
     pub(super) fn require_block(&self, span: Span) -> Lowered<(Value, usize)> {
+        if self.is_differentiated {
+            return Err(DeriveError::BlockOperation.at(self.user_span(span)).into());
+        }
         self.space.threads.ok_or_else(|| self.error(span, KernelError::BlockOnly { kernel: self.kernel_name() }))
     }
 

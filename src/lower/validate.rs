@@ -2,7 +2,7 @@
 
 use super::calls::behind_borrow;
 use super::value::is_large;
-use super::{Context, KernelError, Lowered, Lowering, MAX_INPUT_SCALARS, Mode, Operand, Specialise, reached};
+use super::{Checker, Context, KernelError, Lowered, Lowering, MAX_INPUT_SCALARS, Mode, Operand, reached};
 use crate::check::tree::{Body, ExprId, Local};
 use crate::check::{ConstArg, Instance, Script, closures_in_kernels};
 use crate::diagnostic::{Diagnostic, ErrorKind, Result, Span, bug};
@@ -86,7 +86,7 @@ fn stand_in(ty: &Type) -> ConstArg {
 fn validate_kernel(
     instance: &Arc<Instance>,
     body: &Arc<Body>,
-    specialise: Specialise,
+    checker: &mut dyn Checker,
     cancel: &AtomicBool,
 ) -> Result<Vec<Diagnostic>> {
     let mut checked = body.clone();
@@ -98,13 +98,14 @@ fn validate_kernel(
             .filter(|param| param.is_const)
             .map(|param| stand_in(behind_borrow(&body.local(param.local).ty)));
         // What fails for the stand-ins may be right for the real values.
-        match specialise(instance, consts.collect()).and_then(|instance| instance.body().cloned()) {
+        match checker.specialised(instance, consts.collect()).and_then(|instance| instance.body().cloned()) {
             Ok(specialised) if !specialised.dependent => checked = specialised,
             _ => return Ok(vec![]),
         }
     }
-    let mut lowering = Lowering::new(&checked, Context { approximate: false, specialise: Some(specialise), cancel });
+    let mut lowering = Lowering::new(&checked, Context::new(false, checker, cancel));
     lowering.mode = if body.dependent { Mode::StandIn } else { Mode::Kernel };
+    lowering.lacks_constants = body.header.params.iter().any(|param| param.is_const);
     let args = lowering.arguments(&typical(&checked, &[])?);
     reached(args.and_then(|args| lowering.kernel_body(args)))?;
     lowering.finish().map(|kernel| super::races::warnings(&kernel))
@@ -114,7 +115,7 @@ fn validate_kernel(
 fn validate_closure(
     body: &Arc<Body>,
     (id, arg): (ExprId, ExprId),
-    specialise: Specialise,
+    checker: &mut dyn Checker,
     cancel: &AtomicBool,
 ) -> Result<()> {
     let (Some(closure), ty @ Type::Function(types), span) = (body.closure(id), &body[id].ty, body[id].span) else {
@@ -123,7 +124,7 @@ fn validate_closure(
     if let Some(written) = closure.written_variable(body) {
         return Err(KernelError::WritingClosure { name: written.name.clone() }.at(body[arg].span));
     }
-    let mut lowering = Lowering::new(body, Context { approximate: false, specialise: Some(specialise), cancel });
+    let mut lowering = Lowering::new(body, Context::new(false, checker, cancel));
     lowering.mode = Mode::Closure;
     // It may be meant for a block kernel, which is checked again at its launch.
     lowering.add_threads(crate::ir::WARP);
@@ -138,7 +139,7 @@ fn validate_closure(
 }
 
 /// The refusals and warnings of the user's kernels that were checked for a script, and of the closures that reach any kernel.
-pub fn validate(script: &Script, specialise: Specialise, cancel: &AtomicBool) -> Vec<Diagnostic> {
+pub fn validate(script: &Script, checker: &mut dyn Checker, cancel: &AtomicBool) -> Vec<Diagnostic> {
     let users = script
         .checked
         .iter()
@@ -148,14 +149,14 @@ pub fn validate(script: &Script, specialise: Specialise, cancel: &AtomicBool) ->
     for (instance, body) in users.chain([(None, &script.body)]) {
         match instance.filter(|_| body.header.space.is_some()) {
             Some(instance) => {
-                let outcome = validate_kernel(instance, body, specialise, cancel);
+                let outcome = validate_kernel(instance, body, checker, cancel);
                 errors.extend(outcome.unwrap_or_else(|error| vec![instance.blame(error)]));
             }
             None if body.dependent => {}
             None => errors.extend(
                 closures_in_kernels(body)
                     .into_iter()
-                    .filter_map(|id| validate_closure(body, id, specialise, cancel).err()),
+                    .filter_map(|id| validate_closure(body, id, checker, cancel).err()),
             ),
         }
     }

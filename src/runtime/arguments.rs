@@ -81,7 +81,9 @@ pub struct Arguments {
     pub(super) bytes: usize,
     /// While profiling, the name of a user's kernel and where it is written.
     pub kernel: Option<(Arc<str>, Span)>,
-    pub(super) is_empty_space: bool,
+    /// While differentiating, the array behind each buffer, and whether it may be written.
+    pub views: Option<Vec<(Array, bool)>>,
+    pub is_empty_space: bool,
     pub(super) writes_read_only: bool,
     footprints: Vec<Footprint>,
     operand_refs: Vec<OperandRef>,
@@ -97,7 +99,7 @@ impl Arguments {
         self.footprints.clear();
         self.operand_refs.clear();
         self.constants.clear();
-        (self.bytes, self.kernel) = (0, None);
+        (self.bytes, self.kernel, self.views) = (0, None, None);
         self.is_empty_space = false;
         self.writes_read_only = false;
     }
@@ -136,14 +138,28 @@ impl Arguments {
         });
     }
 
+    /// Those of a kernel that is made from another, and so has no operands of its own.
+    pub fn derived<'a>(key: &[u64], inputs: &[u64], views: impl Iterator<Item = (&'a Array, bool)>) -> Arguments {
+        let mut arguments = Arguments { key: key.into(), inputs: inputs.into(), ..Arguments::default() };
+        views.for_each(|(array, writes)| arguments.buffer(array, writes));
+        arguments
+    }
+
+    #[inline]
+    fn buffer(&mut self, array: &Array, writes: bool) {
+        let range = array.layout().range();
+        self.writes_read_only |= writes && array.is_read_only;
+        self.bytes = self.bytes.saturating_add(array.layout().bytes());
+        self.buffers.push(array.buffer.address() + range.start as u64);
+        self.accesses.push((array.buffer.clone(), range, writes));
+        self.views.iter_mut().for_each(|views| views.push((array.clone(), writes)));
+    }
+
     /// A view, or one value in device memory if the array's rank is 0.
     pub fn array(&mut self, array: &Array, writes: bool, is_const: bool) {
         let (layout, start) = (array.layout(), self.inputs.len());
-        self.writes_read_only |= writes && array.is_read_only;
-        self.bytes = self.bytes.saturating_add(layout.bytes());
-        let (range, turns) = (layout.range(), layout.turns());
-        self.buffers.push(array.buffer.address() + range.start as u64);
-        self.accesses.push((array.buffer.clone(), range, writes));
+        let turns = layout.turns();
+        self.buffer(array, writes);
         self.inputs.extend(layout.extents().iter().map(|extent| *extent as u64));
         self.inputs.extend(layout.strides().iter().map(|stride| stride.unsigned_abs() as u64));
         if turns != Turns::default() {

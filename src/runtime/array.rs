@@ -7,7 +7,7 @@ use crate::device::ALLOCATION_ALIGN;
 use crate::diagnostic::Result;
 use rustc_hash::FxBuildHasher;
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 /// Its layout always lies inside its buffer.
 #[derive(Clone)]
@@ -58,6 +58,21 @@ impl Array {
     #[inline]
     pub(super) fn address(&self) -> u64 {
         self.buffer.address() + self.layout.offset as u64
+    }
+
+    /// What tells its storage from any other. A later one has a greater number.
+    pub fn serial(&self) -> u64 {
+        self.buffer.serial
+    }
+
+    /// The bytes of all its storage.
+    pub fn storage_len(&self) -> usize {
+        self.buffer.len
+    }
+
+    /// What has no strong count once its storage is freed.
+    pub fn watch_storage(&self) -> Weak<dyn Send + Sync> {
+        Arc::downgrade(&self.buffer) as _
     }
 
     /// Other elements of the same storage.

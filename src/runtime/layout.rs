@@ -161,6 +161,12 @@ impl Layout {
         self.advanced(skipped)
     }
 
+    /// The same elements, each once.
+    pub fn unrepeated(self) -> Layout {
+        let repeated = (0..self.rank).filter(|axis| self.turns().repeated >> axis & 1 != 0);
+        repeated.fold(self, |layout, axis| layout.narrowed(axis, 0..1, 1))
+    }
+
     /// One field of each element.
     pub fn field(self, offset: usize, element_size: usize) -> Layout {
         Layout { element_size, ..self }.advanced(offset as isize)
@@ -290,7 +296,7 @@ impl Layout {
     }
 
     /// Visits each run of adjacent bytes: its range in the storage, and its range in a packed copy.
-    fn each_run(&self, mut visit: impl FnMut(Range<usize>, Range<usize>)) {
+    pub fn each_run(&self, mut visit: impl FnMut(Range<usize>, Range<usize>)) {
         if self.bytes() == 0 {
             return;
         } else if self.is_contiguous() {

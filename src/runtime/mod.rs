@@ -31,7 +31,7 @@ pub use foreign::Owner;
 pub use layout::Layout;
 pub use locks::ArrayLocks;
 pub use pending::Transfer;
-pub use pool::ExternalMemory;
+pub use pool::{ExternalMemory, next_serial};
 #[cfg(feature = "cli")]
 pub use profile::{Activity, Cost};
 pub use session::Session;
@@ -160,10 +160,12 @@ impl Runtime {
         *self.random.lock() = [seed, 0];
     }
 
-    /// A function that puts the random number generator back in its present state.
-    pub fn save_random_state(&self) -> impl FnOnce() {
-        let state = *self.random.lock();
-        move || *self.random.lock() = state
+    pub fn random_state(&self) -> [u64; 2] {
+        *self.random.lock()
+    }
+
+    pub fn set_random_state(&self, state: [u64; 2]) {
+        *self.random.lock() = state;
     }
 
     /// The seed, and a number that no earlier draw from it has had.

@@ -8,7 +8,7 @@ use parking_lot::lock_api::RawRwLock as _;
 use parking_lot::{Mutex, RawRwLock};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 /// Live and cached memory together may exceed the peak of live memory by this much. A host overcommits memory, so
@@ -40,6 +40,10 @@ pub struct Buffer {
     pub device: Arc<Device>,
     address: u64,
     bytes: usize,
+    /// How many of its bytes were asked for.
+    pub len: usize,
+    /// A later buffer has a greater one.
+    pub serial: u64,
     stream: StreamId,
     pub uses: Mutex<Uses>,
     /// See [`ArrayLocks`](super::ArrayLocks).
@@ -70,10 +74,26 @@ fn size_class(bytes: usize) -> usize {
     bytes.max(1).next_multiple_of((bytes.next_power_of_two() / 16).clamp(ALLOCATION_ALIGN, COARSEST_STEP))
 }
 
+/// A number above the serial of every buffer so far, and below that of every later one.
+pub fn next_serial() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Relaxed)
+}
+
 impl Buffer {
     pub fn new(device: Arc<Device>, address: u64, bytes: usize, provenance: Provenance) -> Buffer {
         let (stream, uses) = Default::default();
-        Buffer { device, address, bytes, stream, uses, lock: RawRwLock::INIT, provenance }
+        Buffer {
+            device,
+            address,
+            bytes,
+            len: bytes,
+            serial: next_serial(),
+            stream,
+            uses,
+            lock: RawRwLock::INIT,
+            provenance,
+        }
     }
 
     #[inline]

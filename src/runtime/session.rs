@@ -23,6 +23,8 @@ pub struct Session<'r> {
     pub origin: Span,
     /// The user's calls that are open, outermost first.
     pub calls: Vec<Span>,
+    /// Whether code is running a second time, and so prints nothing and writes no file.
+    pub is_replaying: bool,
     /// Whether `write` has been called since the output was last ended.
     has_written: bool,
     /// The devices that may still be at work.
@@ -39,6 +41,7 @@ impl<'r> Session<'r> {
             stream: None,
             origin: Span::default(),
             calls: Vec::new(),
+            is_replaying: false,
             has_written: false,
             busy: SmallVec::new(),
             pending: Vec::new(),
@@ -55,7 +58,10 @@ impl<'r> Session<'r> {
 
     #[inline]
     fn observer(&self) -> Observer<'_> {
-        Observer { print: &*self.runtime.settings.print, cancel: self.cancel() }
+        Observer {
+            print: if self.is_replaying { &|_| Ok(()) } else { &*self.runtime.settings.print },
+            cancel: self.cancel(),
+        }
     }
 
     /// The current device.
@@ -137,6 +143,9 @@ impl<'r> Session<'r> {
     }
 
     pub fn print(&mut self, output: Output, text: &str) -> Result<()> {
+        if self.is_replaying {
+            return Ok(());
+        }
         self.synchronise()?;
         self.has_written |= output == Output::Unended;
         match output {
@@ -155,7 +164,8 @@ impl<'r> Session<'r> {
     /// A new array of the shape of `layout`. Its content is unspecified unless it is `zeroed`.
     pub fn allocate(&mut self, device: &Arc<Device>, layout: Layout, zeroed: bool) -> Result<Array> {
         let (bytes, stream) = (layout.bytes(), self.stream_of(device));
-        let (buffer, is_zero) = device.allocate(bytes, stream)?;
+        let (mut buffer, is_zero) = device.allocate(bytes, stream)?;
+        buffer.len = bytes;
         let array = Array::new(Arc::new(buffer), layout.packed());
         if self.is_captured() {
             self.runtime.captured.lock().push(array.clone());
@@ -239,7 +249,7 @@ impl<'r> Session<'r> {
         // What a kernel prints on the host must not overtake the lines or the fault of an earlier one on a GPU.
         let print_in_order = |line: &str| {
             self.busy.iter().try_for_each(|gpu| gpu.backend.synchronise(self.observer()))?;
-            (self.runtime.settings.print)(line)
+            (self.observer().print)(line)
         };
         if device.is_host() {
             observer.print = &print_in_order;

@@ -295,6 +295,20 @@ impl Type {
         }
     }
 
+    /// Whether it has floats, be they in an array's elements or behind a borrow.
+    pub fn has_floats(&self) -> bool {
+        self.holds(&|part| match part {
+            Type::Scalar(scalar) => scalar.is_float(),
+            Type::Array(..) | Type::View { .. } | Type::Ref { .. } | Type::Region(_) => part.element().has_floats(),
+            _ => false,
+        })
+    }
+
+    /// The floats of a plain value, with their byte offsets.
+    pub fn floats(&self) -> Vec<(Scalar, usize)> {
+        self.scalars().into_iter().filter(|(scalar, _)| scalar.is_float()).collect()
+    }
+
     /// The element of a fixed array, array, view, list or region, or the target of a borrow; otherwise the type itself.
     pub fn element(&self) -> &Type {
         match self {

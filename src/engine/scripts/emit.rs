@@ -2,7 +2,7 @@
 
 use super::ModuleHandle;
 use crate::check::tree::{Body, ExtentRule, Kind};
-use crate::check::{ConstArg, Instance, Program};
+use crate::check::{ConstArg, Program};
 use crate::device::{cpu, cuda};
 use crate::diagnostic::{Result, with_stack};
 use crate::engine::errors::ScriptError;
@@ -147,8 +147,8 @@ pub struct Variant {
 impl Variant {
     /// The raw kernel, its plan, and the optimised kernel.
     pub fn stages(&self, engine: &Engine, for_gpu: bool, cancel: &AtomicBool) -> Result<(Kernel, Plan, Kernel)> {
-        let specialise = &mut |template: &Arc<Instance>, consts| engine.0.program.lock().specialised(template, consts);
-        let context = lower::Context { approximate: for_gpu, specialise: Some(specialise), cancel };
+        let checker = &mut &engine.0.program;
+        let context = lower::Context::new(for_gpu, checker, cancel);
         let raw = with_stack(|| lower::kernel(&self.body, &self.operands, context))?;
         let (key, holding) = self.launch.clone().unwrap_or_else(|| (SpecialisationKey::typical(&raw), u64::MAX));
         let plan = Plan::new(&raw, &key, for_gpu, cancel)?;

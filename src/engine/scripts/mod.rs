@@ -98,8 +98,7 @@ impl Engine {
         let (file, _) = program.sources.add(&path.display().to_string(), text);
         program.set_folder(module, path.parent().unwrap_or(Path::new("")));
         let checked = program.check(module, file, globals, |program, script| {
-            let specialise = &mut |template: &Arc<Instance>, consts| program.specialised(template, consts);
-            lower::validate(script, specialise, &scope.flag.is_set).into_iter().chain(scope.check().err()).collect()
+            lower::validate(script, program, &scope.flag.is_set).into_iter().chain(scope.check().err()).collect()
         });
         // What a cancel cuts short looks like a mistake in the source, so the cancel comes first.
         let checked = scope.check().and_then(|()| checked.map_err(|errors| self.render(&errors, &program)));

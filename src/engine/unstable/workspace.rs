@@ -78,7 +78,7 @@ impl Workspace {
     fn accept(&mut self, path: &Path, source: &str) -> Result<Option<Answer>, Error> {
         let engine = self.engine().clone();
         // What `:save` writes must draw the same numbers, and it has none of the inputs that failed.
-        let undo_draws = engine.0.runtime.save_random_state();
+        let random = engine.0.runtime.random_state();
         let mut attempt = || {
             let (answer, transaction) = self.attempt(&engine, path, source, |transaction| {
                 let (value, ty) = (transaction.run()?, transaction.ty());
@@ -90,14 +90,14 @@ impl Workspace {
             self.history.add(path, text, answer.is_some(), &mut engine.0.program.lock(), self.module.id);
             Ok(answer)
         };
-        attempt().inspect_err(|_| undo_draws())
+        attempt().inspect_err(|_| engine.0.runtime.set_random_state(random))
     }
 
     /// Checks `source` and lets `probe` run it, leaving items, variables and random numbers as they were.
     pub(super) fn probe<T>(&self, source: &str, probe: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<T, Error> {
-        let undo_draws = self.engine().0.runtime.save_random_state();
+        let random = self.engine().0.runtime.random_state();
         let outcome = self.attempt(self.engine(), Path::new("<input>"), source, probe);
-        undo_draws();
+        self.engine().0.runtime.set_random_state(random);
         outcome.map(|(found, _)| found)
     }
 

@@ -47,7 +47,7 @@ impl HostArguments {
 }
 
 impl Machine<'_> {
-    /// `None` if compiled code cannot reach one of the variables, such as an array on a GPU.
+    /// `None` if compiled code cannot reach one of the variables, such as an array on a GPU or one that varies.
     pub(super) fn gather(
         &mut self,
         arguments: &mut HostArguments,
@@ -55,6 +55,7 @@ impl Machine<'_> {
         interface: &Interface,
         remaining: &Remaining,
     ) -> Option<()> {
+        let is_differentiating = self.tracer.is_on();
         for local in &interface.variables {
             let operand = self.operand(arguments, self.variable_place(*local), &body.local(*local).ty)?;
             arguments.operands.push(operand);
@@ -64,7 +65,11 @@ impl Machine<'_> {
             arguments.operands.push(operand);
         }
         arguments.inputs.extend([remaining.first, remaining.step, remaining.count]);
-        Some(())
+        let varies = |lent: &mut Lent| match lent {
+            Lent::Variable(place, ..) => self.is_traced(place),
+            Lent::Array(array) => self.tracer.array_varies(array),
+        };
+        (!is_differentiating || !arguments.lent.iter_mut().any(varies)).then_some(())
     }
 
     fn operand(&mut self, arguments: &mut HostArguments, place: Place, ty: &Type) -> Option<Operand> {
@@ -102,6 +107,7 @@ impl Machine<'_> {
             Value::Array(_) | Value::Str(_) | Value::Device(_) | Value::Stream(_) | Value::Team(_) => return None,
             // Of the values that look plain, only the size of shared memory has a type that is not.
             Value::Region(_) | Value::Unit | Value::Scalar(_) | Value::Bytes(_) | Value::Cell(_) => return None,
+            Value::Traced(_) => return None,
         })
     }
 
@@ -116,6 +122,9 @@ impl Machine<'_> {
         let mut has_arrays = false;
         for (lent, &writes) in lent.iter_mut().zip(&version.writes) {
             match lent {
+                // Only the interpreter watches the writes of a function that is being differentiated.
+                Lent::Variable(place, ..) if writes && self.is_frozen(place) => return None,
+                Lent::Array(_) if writes && self.tracer.is_on() => return None,
                 Lent::Variable(place, layout, _) => {
                     footprints.extend(place.footprint(*layout, writes, 0));
                     // This may move the bytes, so it comes before any address is taken.

@@ -3,6 +3,7 @@
 use super::expressions::Outcome;
 use crate::check::tree::{Body, CalleeId, ExprId, ExtentRule};
 use crate::check::{ConstArg, Instance};
+use crate::derive::DeriveError;
 use crate::diagnostic::{Diagnostic, ErrorKind, Result, Span, bug};
 use crate::interp::errors::{ConstantError, HostError, LaunchError};
 use crate::interp::{Flow, Machine, Value};
@@ -23,7 +24,7 @@ pub struct Gathered {
 
 /// What is refused only once the arguments are known is a fault of the call at `span`.
 pub fn fault_of_call(mut error: Diagnostic, span: Span) -> Diagnostic {
-    if error.kind != ErrorKind::Refused {
+    if error.kind != ErrorKind::Refused || error.facts::<DeriveError>().next().is_some() {
         return error;
     }
     if let Some(cause) = error.span.replace(span).filter(|cause| *cause != span && !cause.in_library()) {
@@ -68,7 +69,7 @@ impl Machine<'_> {
         span: Span,
     ) -> Flow<T> {
         match callee.checked_body() {
-            Some(callee) if takes_arguments_as_they_are(callee) => {
+            Some(callee) if takes_arguments_as_they_are(callee) && !self.tracer.has_levels() => {
                 self.with_origin(span, |machine| machine.run_function(callee, base, true))
             }
             _ => self.invoke(callee, base, &|number| &body[args[number]].ty, span, &mut None).map(T::from_value),
@@ -88,7 +89,7 @@ impl Machine<'_> {
     #[inline(always)]
     fn push_all(&mut self, body: &Arc<Body>, args: &[ExprId]) -> Flow<()> {
         for arg in args {
-            if body[*arg].ty.scalar().is_some() {
+            if self.is_plain_scalar(&body[*arg].ty) {
                 let bits = self.small_scalar(body, *arg)?;
                 self.stack.push(Value::Scalar(bits));
             } else {
@@ -128,6 +129,11 @@ impl Machine<'_> {
         span: Span,
         specialised: &mut Option<Arc<Instance>>,
     ) -> Flow<Value> {
+        if self.tracer.has_levels()
+            && let Some(value) = self.with_origin(span, |machine| machine.call_by_rule(instance, base, span))?
+        {
+            return Ok(value);
+        }
         let mut body = instance.body()?;
         let gathered =
             if body.header.params.iter().any(|param| param.any_rank) { self.flatten(body, base)? } else { vec![] };
@@ -143,7 +149,7 @@ impl Machine<'_> {
             None => self.with_origin(span, |machine| machine.run_function(body, base, true))?,
         };
         for one in gathered.iter().filter(|one| body.locals[one.param].ty.is_writable()) {
-            self.copy_back(&one.original, &one.copy)?;
+            self.copy_back(&one.original, &one.copy, body.locals[one.param].ty.element())?;
         }
         Ok(value)
     }
@@ -157,7 +163,7 @@ impl Machine<'_> {
             }
             let mut view = self.stack[base + param].clone();
             if view.view_layout().flattened().is_none() {
-                let copy = self.packed_copy(&view)?;
+                let copy = self.packed_copy(&view, body.locals[param].ty.element())?;
                 gathered.push(Gathered { param, original: std::mem::replace(&mut view, copy.clone()), copy });
             }
             if let Some(flat) = view.view_layout().flattened() {
@@ -198,7 +204,12 @@ impl Machine<'_> {
             self.host.as_ref().ok_or_else(|| ConstantError::ConstArgumentVaries { function: function() })?.program;
         let mut consts = Vec::new();
         for (number, _) in template.body()?.header.params.iter().enumerate().filter(|(_, param)| param.is_const) {
-            consts.push(self.const_argument(self.stack[base + number].clone(), type_of(number))?);
+            let value = self.stack[base + number].clone();
+            if self.tracer.has_levels() && value.layout().is_none() && self.tracer.varies(&value) {
+                let param = template.body()?.locals[number].name.clone();
+                return Err(self.refusal(DeriveError::ConstArgument { param, function: function() }));
+            }
+            consts.push(self.const_argument(value, type_of(number))?);
         }
         let instance =
             template.specialised(&consts).map_or_else(|| program.lock().specialised(template, consts), Ok)?;
@@ -239,21 +250,36 @@ impl Machine<'_> {
     }
 
     pub fn call_closure(&mut self, body: &Arc<Body>, function: ExprId, args: &[ExprId], span: Span) -> Flow<Value> {
-        let Value::Closure(value) = self.value(body, function)? else { bug!("what is called is no function") };
-        let (closure, first) = (value.written(), self.stack.len());
-        let outcome = self.push_all(body, args).and_then(|()| {
-            self.in_frame(first + args.len(), value.body.locals.len(), |machine| {
-                for ((local, _), capture) in closure.captures.iter().zip(&value.captures) {
-                    *machine.slot(*local) = capture.clone();
-                }
-                for (number, (pattern, arg)) in closure.params.iter().zip(args).enumerate() {
-                    machine.bind(pattern, machine.stack[first + number].clone(), &body[*arg].ty);
-                }
-                let run = |machine: &mut Self| machine.returning(&value.body, closure.body, true);
-                machine.in_call(span, |machine| machine.with_origin(span, run))
-            })
-        });
+        let (function, first) = (self.value(body, function)?, self.stack.len());
+        let outcome = self.push_all(body, args).and_then(|()| self.run_closure(&function, first, span));
         self.stack.truncate(first);
         outcome
+    }
+
+    pub fn call_value(&mut self, function: &Value, args: &[Value], span: Span) -> Flow<Value> {
+        let first = self.stack.len();
+        self.stack.extend_from_slice(args);
+        let outcome = self.run_closure(function, first, span);
+        self.stack.truncate(first);
+        outcome
+    }
+
+    /// Its arguments stand on the stack from `first`.
+    #[inline]
+    fn run_closure(&mut self, function: &Value, first: usize, span: Span) -> Flow<Value> {
+        let Value::Closure(value) = function else { bug!("what is called is no function") };
+        let (closure, Type::Function(types)) = (value.written(), &value.body[value.id].ty) else {
+            bug!("a closure has another type")
+        };
+        self.in_frame(first + closure.params.len(), value.body.locals.len(), |machine| {
+            for ((local, _), capture) in closure.captures.iter().zip(&value.captures) {
+                *machine.slot(*local) = capture.clone();
+            }
+            for (number, (pattern, ty)) in closure.params.iter().zip(types.iter()).enumerate() {
+                machine.bind(pattern, machine.stack[first + number].clone(), ty);
+            }
+            let run = |machine: &mut Self| machine.returning(&value.body, closure.body, true);
+            machine.in_call(span, |machine| machine.with_origin(span, run))
+        })
     }
 }

@@ -1,7 +1,9 @@
 //! Operations on each scalar of fixed arrays.
 
 use super::expressions::{arithmetic, scalar_type};
+use crate::check::native::Native;
 use crate::check::tree::{Body, ExprId, Operation};
+use crate::derive::Primitive;
 use crate::diagnostic::Span;
 use crate::interp::natives::on_scalars;
 use crate::interp::{Flow, Machine, Value};
@@ -13,6 +15,16 @@ use std::sync::Arc;
 
 type Typed<'t> = (Value, &'t Type);
 type Operands<'t> = SmallVec<[Typed<'t>; 3]>;
+
+fn primitive(op: Operation) -> Option<Primitive> {
+    match op {
+        Operation::Unary(op) | Operation::Native(Native::Unary(op)) => Some(Primitive::Unary(op)),
+        Operation::Binary(op) | Operation::Native(Native::Binary(op)) => Some(Primitive::Binary(op)),
+        Operation::Native(Native::Fma) => Some(Primitive::Fma),
+        Operation::Cast => Some(Primitive::Cast),
+        Operation::Compare(_) | Operation::Call(_) | Operation::Native(_) => None,
+    }
+}
 
 impl Machine<'_> {
     pub fn elementwise(
@@ -60,6 +72,11 @@ impl Machine<'_> {
 
     fn apply(&mut self, body: &Arc<Body>, op: Operation, args: &[Typed], result: &Type, span: Span) -> Flow<Value> {
         self.work += 1;
+        if args.iter().any(|(value, _)| matches!(value, Value::Traced(_)))
+            && let (Some(op), Some(ty)) = (primitive(op), result.scalar().filter(|ty| ty.is_float()))
+        {
+            return Ok(self.apply_traced(op, args.iter().map(|(value, ty)| (value, scalar_type(ty))), ty)?);
+        }
         let (bits, ty) = (|number: usize| args[number].0.bits(), || scalar_type(result));
         Ok(Value::Scalar(match op {
             Operation::Unary(op) => unary(op, ty(), bits(0)),

@@ -1,8 +1,8 @@
 //! Expressions. Scalars and statements take a short path that builds no [`Value`].
 
 use super::control::ForLoop;
-use crate::check::tree::{Body, Expr, ExprId, Kind, Pattern};
-use crate::diagnostic::{OrBug, Span, bug};
+use crate::check::tree::{Body, Expr, ExprId, Kind, Operation, Pattern};
+use crate::diagnostic::{OrBug, Span};
 use crate::interp::errors::HostError;
 use crate::interp::memory::{LARGE, footprint};
 use crate::interp::value::Closure;
@@ -184,11 +184,17 @@ impl Machine<'_> {
         }
     }
 
+    /// Whether the bits of a value of this type are all of it. A float that is being differentiated has links too.
+    #[inline(always)]
+    pub fn is_plain_scalar(&self, ty: &Type) -> bool {
+        ty.scalar().is_some_and(|scalar| !(self.tracer.has_levels() && scalar.is_float()))
+    }
+
     #[inline]
     pub fn value(&mut self, body: &Arc<Body>, id: ExprId) -> Flow<Value> {
         let expr = &body[id];
         match &expr.kind {
-            _ if expr.ty.scalar().is_some() => self.scalar(body, id).map(Value::Scalar),
+            _ if self.is_plain_scalar(&expr.ty) => self.scalar(body, id).map(Value::Scalar),
             Kind::Local(local) if self.slot(*local).is_light() => Ok(self.slot(*local).clone()),
             _ => self.compound(body, id),
         }
@@ -263,9 +269,10 @@ impl Machine<'_> {
             Kind::Break(value) => self.jump_with(body, Jump::Break, *value),
             Kind::Return(value) => self.jump_with(body, Jump::Return, *value),
             Kind::Let(..) | Kind::Assign { .. } | Kind::Continue => self.statement(body, id).map(unit),
-            Kind::Scalar(_) | Kind::Unary(..) | Kind::Binary(..) | Kind::Cast(_) => {
-                bug!("a scalar has the type `{ty}`")
-            }
+            Kind::Scalar(bits) => Ok(Value::Scalar(*bits)),
+            Kind::Unary(op, a) => self.elementwise(body, Operation::Unary(*op), &[*a], ty, *span),
+            Kind::Binary(op, a, b) => self.elementwise(body, Operation::Binary(*op), &[*a, *b], ty, *span),
+            Kind::Cast(a) => self.elementwise(body, Operation::Cast, &[*a], ty, *span),
         };
         outcome.map_err(|stop| stop.at(*span))
     }
@@ -304,7 +311,11 @@ impl Machine<'_> {
 
     fn repeat(&mut self, body: &Arc<Body>, ty: &Type, element: ExprId) -> Flow<Value> {
         let (value, len) = (self.value(body, element)?, fixed_len(ty));
-        Ok(if ty.is_plain() {
+        Ok(if let Value::Traced(_) = value {
+            let mut whole = Value::blank(ty);
+            (0..len).for_each(|index| whole.set_part(ty, index, value.clone()));
+            whole
+        } else if ty.is_plain() {
             Value::Bytes(value.with_bytes(ty.element(), |bytes| bytes.repeat(len)).into())
         } else {
             Value::Parts(std::iter::repeat_n(value, len).collect())

@@ -2,6 +2,7 @@
 
 use super::expressions::scalar_type;
 use crate::check::tree::{Body, ExprId, Kind, LocalId};
+use crate::derive::DeriveError;
 use crate::diagnostic::{OrBug, Result, Span, bug};
 use crate::interp::errors::{ConstantError, HostError};
 use crate::interp::memory::{BLOCK, footprint};
@@ -143,28 +144,13 @@ impl Place {
 
 impl HostView {
     /// A view of a new variable that holds packed elements.
-    pub fn over(packed: &[u8], layout: Layout) -> HostView {
-        HostView { place: Place::new_variable(Value::Bytes(packed.into())), layout: layout.packed() }
+    pub fn over(packed: Value, layout: Layout) -> HostView {
+        HostView { place: Place::new_variable(packed), layout: layout.packed() }
     }
 
-    fn cell(&self) -> &Cell {
-        self.place.cell().or_bug("a view of a variable has not borrowed it")
-    }
-
-    pub fn gather(&self) -> Vec<u8> {
-        let mut packed = vec![0; self.layout.bytes()];
-        reach(&self.cell().lock(), &self.place.path, |value| match value {
-            Value::Bytes(storage) => self.layout.gather(storage, &mut packed),
-            _ => bug!("a view is of a value that is not plain"),
-        });
-        packed
-    }
-
-    pub fn scatter(&self, packed: &[u8]) {
-        reach_mut(&mut self.cell().lock(), &self.place.path, |value| match value {
-            Value::Bytes(storage) => self.layout.scatter(packed, Arc::make_mut(storage)),
-            _ => bug!("a view is of a value that is not plain"),
-        });
+    /// Its elements, packed into one plain value.
+    pub fn gather(&self) -> Value {
+        reach(&self.place.holder(), &self.place.path, |value| value.gathered(&self.layout))
     }
 }
 
@@ -236,7 +222,12 @@ impl Machine<'_> {
             Root::Device(array) => {
                 let mut bytes: SmallVec<[u8; 32]> = SmallVec::from_elem(0, ty.size());
                 self.session()?.read(array, place.offset, &mut bytes)?;
-                return Ok(Value::plain(ty, &bytes));
+                let value = Value::plain(ty, &bytes);
+                return if self.tracer.has_levels() {
+                    self.link_read(&array.part(place.layout(ty)), value, ty)
+                } else {
+                    Ok(value)
+                };
             }
         };
         reach(root, &place.path, |value| match value {
@@ -244,6 +235,7 @@ impl Machine<'_> {
             Value::Bytes(bytes) if ty.scalar().is_some() || bytes.len() != ty.size() => {
                 Ok(Value::plain(ty, &bytes[place.offset..]))
             }
+            Value::Traced(_) => Ok(value.plain_part(place.offset, ty)),
             whole => Ok(whole.clone()),
         })
     }
@@ -251,21 +243,44 @@ impl Machine<'_> {
     #[inline]
     pub fn write(&mut self, place: Place, ty: &Type, new: Value) -> Result<()> {
         if let Root::Device(array) = &place.root {
+            if self.tracer.is_on() {
+                return self.write_traced(&array.part(place.layout(ty)), &new);
+            }
             return new.with_bytes(ty, |bytes| self.session()?.write(array, place.offset, bytes));
         }
         let offset = place.offset;
-        self.change(place, |value| match value {
-            Value::Bytes(bytes) if !matches!(&new, Value::Bytes(new) if new.len() == bytes.len()) => {
-                new.write_to(ty, &mut Arc::make_mut(bytes)[offset..]);
+        self.change(place, |value| match value.untraced() {
+            Value::Bytes(bytes) if !matches!(new.untraced(), Value::Bytes(new) if new.len() == bytes.len()) => {
+                value.set_plain_part(offset, ty, &new);
             }
-            whole => *whole = new,
+            _ => *value = new,
         })
+    }
+
+    /// Writes packed elements to a view of a variable.
+    pub fn scatter(&mut self, view: &HostView, packed: &Value) -> Result<()> {
+        self.change(view.place.clone(), |value| value.scatter(&view.layout, packed))
+    }
+
+    /// Whether a place was there before the function that is being differentiated was called.
+    pub fn is_frozen(&self, place: &Place) -> bool {
+        match &place.root {
+            Root::Item(list, _) => self.tracer.is_frozen_list(list),
+            _ => place.cell().is_some_and(|cell| self.tracer.is_frozen_cell(cell)),
+        }
+    }
+
+    /// Whether the value that a place of the host is in has links.
+    pub fn is_traced(&mut self, place: &mut Place) -> bool {
+        reach(self.root_mut(&mut place.root), &place.path, |value| matches!(value, Value::Traced(_)))
     }
 
     /// Lets `change` work on the value that a place of the host is, or on the plain one that it is in.
     #[inline]
     pub fn change<T>(&mut self, mut place: Place, change: impl FnOnce(&mut Value) -> T) -> Result<T> {
-        if let Root::Item(list, index) = &place.root {
+        if self.tracer.is_on() && self.is_frozen(&place) {
+            return Err(self.refusal(DeriveError::Frozen));
+        } else if let Root::Item(list, index) = &place.root {
             return Ok(reach_mut(item(&mut list.lock(), *index)?, &place.path, change));
         }
         Ok(reach_mut(self.root_mut(&mut place.root), &place.path, change))
@@ -346,7 +361,13 @@ impl Machine<'_> {
         };
         let root = match &mut place.root {
             Root::Device(_) => return Ok(place),
-            Root::Item(list, index) => in_cell(item(&mut list.lock(), *index)?),
+            Root::Item(list, index) => {
+                let root = in_cell(item(&mut list.lock(), *index)?);
+                if let Root::Held(Value::Cell(cell)) = &root {
+                    self.tracer.note_borrowed(list, cell);
+                }
+                root
+            }
             variable => in_cell(self.root_mut(variable)),
         };
         Ok(Place { root, ..place })

@@ -7,7 +7,8 @@ use crate::interp::value::HostView;
 use crate::interp::{Flow, Machine, Value};
 use crate::ir::Fault;
 use crate::lower::MAX_EXTENT;
-use crate::runtime::{Array, Layout};
+use crate::runtime::{Array, Device, Layout};
+use crate::types::Type;
 use std::sync::Arc;
 
 impl Machine<'_> {
@@ -54,7 +55,7 @@ impl Machine<'_> {
     /// The array that a view is of, or a copy on the current device if it is of a host variable.
     pub fn on_device(&mut self, view: Value) -> Result<Arc<Array>> {
         match view {
-            Value::HostView(host_view) => self.stage(host_view.layout, &host_view.gather()).map(Arc::new),
+            Value::HostView(host_view) => self.stage_value(host_view.layout, &host_view.gather()).map(Arc::new),
             array => Ok(array.array().clone()),
         }
     }
@@ -66,26 +67,48 @@ impl Machine<'_> {
         session.upload(&device, layout, packed)
     }
 
+    /// The same, from a plain value of as many bytes.
+    pub fn stage_value(&mut self, layout: Layout, packed: &Value) -> Result<Array> {
+        let device = self.session()?.device()?.clone();
+        self.upload(&device, layout, packed)
+    }
+
+    pub fn upload(&mut self, device: &Arc<Device>, layout: Layout, packed: &Value) -> Result<Array> {
+        let array = self.session()?.allocate(device, layout, false)?;
+        self.write_traced(&array, packed).map(|()| array)
+    }
+
     pub fn packed_bytes(&mut self, view: &Value) -> Result<Vec<u8>> {
         match view {
-            Value::HostView(view) => Ok(view.gather()),
+            Value::HostView(view) => Ok(view.gather().bytes().to_vec()),
             array => self.session()?.with_bytes(array.array(), |_, bytes| Ok(bytes.to_vec())),
         }
     }
 
+    /// The elements of a view, packed into one plain value.
+    pub fn packed_value(&mut self, view: &Value, element: &Type) -> Result<Value> {
+        let array = match view {
+            Value::HostView(view) => return Ok(view.gather()),
+            _ if self.tracer.array_varies(view.array()) => &self.duplicate(view.array(), element)?,
+            _ => view.array(),
+        };
+        let bytes = self.session()?.with_bytes(array, |_, bytes| Ok(Value::Bytes(bytes.into())))?;
+        self.link_read(array, bytes, &Type::Fixed(Arc::new(element.clone()), array.layout().count()))
+    }
+
     /// A packed copy, on the same side as `view`.
-    pub fn packed_copy(&mut self, view: &Value) -> Result<Value> {
-        match view {
-            Value::Array(array) => Ok(Value::Array(Arc::new(self.session()?.duplicate(array)?))),
-            _ => Ok(Value::HostView(Arc::new(HostView::over(&self.packed_bytes(view)?, *view.view_layout())))),
-        }
+    pub fn packed_copy(&mut self, view: &Value, element: &Type) -> Result<Value> {
+        Ok(match view {
+            Value::HostView(view) => Value::HostView(Arc::new(HostView::over(view.gather(), view.layout))),
+            array => Value::Array(Arc::new(self.duplicate(array.array(), element)?)),
+        })
     }
 
     /// Writes the elements of a copy back to the view that it was made from.
-    pub fn copy_back(&mut self, original: &Value, copy: &Value) -> Result<()> {
+    pub fn copy_back(&mut self, original: &Value, copy: &Value, element: &Type) -> Result<()> {
         match original {
-            Value::HostView(view) => self.packed_bytes(copy).map(|packed| view.scatter(&packed)),
-            array => self.session()?.copy(array.array(), copy.array()),
+            Value::HostView(view) => self.packed_value(copy, element).and_then(|packed| self.scatter(view, &packed)),
+            array => self.copy_into(array.array(), copy.array(), element),
         }
     }
 }

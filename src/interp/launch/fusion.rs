@@ -114,7 +114,7 @@ impl Machine<'_> {
             let mut array = self.on_device(leaf.clone())?;
             // The right side counts as computed first, so it must not see what the launch writes.
             if !is_target(*id, &array) && array.overlaps(target) {
-                array = Arc::new(self.session()?.duplicate(&array)?);
+                array = Arc::new(self.duplicate(&array, body[*id].ty.element())?);
             }
             layouts.push(spread(array.layout(), target.layout()));
             *leaf = Value::Array(array);
@@ -135,8 +135,7 @@ impl Machine<'_> {
                 }
             }
             arguments.axes_over(layouts[0].extents());
-            let host = machine.host()?;
-            super::submit(&mut host.session, host.program, arguments, span, |operands, context| {
+            machine.submit(arguments, span, |operands, context| {
                 let ids = assignment.leaves.iter().map(|(id, _)| *id);
                 let leaves: Vec<(ExprId, Operand)> = ids.zip(operands[1..].iter().cloned()).collect();
                 let Assignment { value, op, .. } = assignment;
@@ -150,30 +149,23 @@ impl Machine<'_> {
 
     /// A fixed array is the host's own, and small: writing to it launches nothing.
     fn fill_on_host(&mut self, mut assignment: Assignment, host_view: &HostView) -> Flow<()> {
-        for (_, leaf) in assignment.leaves.iter_mut().filter(|(_, leaf)| leaf.layout().is_some()) {
-            *leaf = Value::Bytes(
-                self.packed_bytes(&leaf.with_layout(spread(leaf.view_layout(), &host_view.layout)))?.into(),
-            );
-        }
         let body = assignment.body;
+        for (id, leaf) in assignment.leaves.iter_mut().filter(|(_, leaf)| leaf.layout().is_some()) {
+            let view = leaf.with_layout(spread(leaf.view_layout(), &host_view.layout));
+            *leaf = self.packed_value(&view, body[*id].ty.element())?;
+        }
         let (element, operand) = (body[assignment.target].ty.element(), &body[assignment.value].ty);
         let operand = if operand.rank().is_some() { operand.element() } else { operand };
         let mut packed = host_view.gather();
         for point in 0..host_view.layout.count() {
-            let (mut new, bytes) =
-                (self.at_point(&assignment, assignment.value, point)?, &mut packed[point * element.size()..]);
+            let (mut new, offset) = (self.at_point(&assignment, assignment.value, point)?, point * element.size());
             if let Some(op) = assignment.op {
-                new = self.combine(
-                    body,
-                    op,
-                    [(Value::plain(element, bytes), element), (new, operand)],
-                    assignment.span(),
-                )?;
+                let args = [(packed.plain_part(offset, element), element), (new, operand)];
+                new = self.combine(body, op, args, assignment.span())?;
             }
-            new.write_to(element, bytes);
+            packed.set_plain_part(offset, element, &new);
         }
-        host_view.scatter(&packed);
-        Ok(())
+        Ok(self.scatter(host_view, &packed)?)
     }
 
     /// One element of the part `id` of the value, whose array leaves have become their packed bytes.
@@ -184,8 +176,8 @@ impl Machine<'_> {
         }
         let element = expr.ty.element();
         match (assignment.leaves.iter().find(|(leaf, _)| *leaf == id), &expr.kind) {
-            (Some((_, Value::Bytes(packed))), _) if expr.ty.rank().is_some() => {
-                Ok(Value::plain(element, &packed[point * element.size()..]))
+            (Some((_, packed)), _) if expr.ty.rank().is_some() => {
+                Ok(packed.plain_part(point * element.size(), element))
             }
             (Some((_, leaf)), _) => Ok(leaf.clone()),
             (None, Kind::Elementwise(op, operands)) => {

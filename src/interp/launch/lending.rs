@@ -21,7 +21,7 @@ pub struct Lending {
 
 /// Host storage that a kernel writes through a copy on the device.
 pub enum WriteBack {
-    View(Value, Array),
+    View(Value, Type, Array),
     Variable(Place, Type, Array),
 }
 
@@ -114,9 +114,9 @@ impl Machine<'_> {
             Value::Array(array) => lending.array(arguments, array),
             Value::HostView(view) => {
                 lending.add_footprint(arguments, value);
-                let copy = self.stage(view.layout, &view.gather())?;
+                let copy = self.stage_value(view.layout, &view.gather())?;
                 arguments.array(&copy, lending.writes, lending.is_const);
-                write_backs.extend(lending.writes.then(|| WriteBack::View(value.clone(), copy)));
+                write_backs.extend(lending.writes.then(|| WriteBack::View(value.clone(), ty.element().clone(), copy)));
             }
             Value::Ref(place) => return self.lend_place(arguments, place, ty.element(), lending, write_backs),
             Value::Parts(_) if !ty.variants().is_empty() => return Err(LaunchError::HostType { ty: ty.clone() }.into()),
@@ -139,8 +139,16 @@ impl Machine<'_> {
                 }
             }
             Value::Str(text) => arguments.text(&text.as_str().into()),
-            Value::Bytes(bytes) if !lending.is_const && ty.scalar_count() > MAX_INPUT_SCALARS => {
-                arguments.array(&self.stage(Layout::single(0, bytes.len()), bytes)?, false, false);
+            // What is being differentiated is never compiled in.
+            Value::Traced(_) if lending.is_const => {
+                self.lend(arguments, value, ty, Lending { is_const: false, ..lending }, write_backs)?
+            }
+            Value::Bytes(_) | Value::Traced(_) if !lending.is_const && ty.scalar_count() > MAX_INPUT_SCALARS => {
+                arguments.array(&self.stage_value(Layout::single(0, ty.size()), value)?, false, false);
+            }
+            Value::Traced(_) => {
+                self.lend_links(value, ty, arguments.inputs().len());
+                value.with_bytes(ty, |bytes| arguments.scalars(ty, bytes));
             }
             Value::Unit | Value::Scalar(_) | Value::Bytes(_) => {
                 value.with_bytes(ty, |bytes| lending.plain(arguments, ty, bytes));
@@ -179,7 +187,7 @@ impl Machine<'_> {
         if !writes || !ty.is_plain() {
             return self.lend(arguments, &value, ty, lending, write_backs);
         }
-        let copy = value.with_bytes(ty, |bytes| self.stage(Layout::single(0, bytes.len()), bytes))?;
+        let copy = self.stage_value(Layout::single(0, ty.size()), &value)?;
         arguments.array(&copy, true, false);
         write_backs.push(WriteBack::Variable(place.clone(), ty.clone(), copy));
         Ok(())
@@ -187,9 +195,10 @@ impl Machine<'_> {
 
     pub(super) fn write_back(&mut self, write_back: WriteBack) -> Result<()> {
         match write_back {
-            WriteBack::View(view, copy) => self.copy_back(&view, &Value::Array(Arc::new(copy))),
+            WriteBack::View(view, element, copy) => self.copy_back(&view, &Value::Array(Arc::new(copy)), &element),
             WriteBack::Variable(place, ty, copy) => {
                 let value = self.session()?.with_bytes(&copy, |_, bytes| Ok(Value::plain(&ty, bytes)))?;
+                let value = self.link_read(&copy, value, &ty)?;
                 self.write(place, &ty, value)
             }
         }

@@ -49,14 +49,13 @@ impl Launcher {
     }
 }
 
-/// Launches a kernel whose arguments have been lent, and whose bounds have been found.
+/// Completes the arguments of a kernel, once they have been lent and its bounds have been found.
 #[inline]
-fn launch_over(
-    session: &mut Session,
-    program: &Mutex<Program>,
+fn add_space(
+    session: &Session,
     Launcher { arguments, bounds, .. }: &mut Launcher,
-    (body, space): (&Arc<Body>, &Space),
-    span: Span,
+    body: &Body,
+    space: &Space,
 ) -> Result<()> {
     let (kernel, name_of) = (|| body.name.clone(), |param: usize| body.locals[param].name.clone());
     if let Some((written, other)) = arguments.conflict() {
@@ -78,7 +77,7 @@ fn launch_over(
     if session.runtime.profiler.is_on() && !body.span.in_library() {
         arguments.kernel = Some((kernel(), body.span));
     }
-    submit(session, program, arguments, span, |operands, context| lower::kernel(body, operands, context))
+    Ok(())
 }
 
 /// Launches on the current device. `lower` makes the kernel if this variant is new.
@@ -92,9 +91,7 @@ fn submit(
 ) -> Result<()> {
     let device = session.device()?.clone();
     let outcome = session.launch(&device, arguments, &mut |arguments, cancel| {
-        let specialise = &mut |template: &Arc<Instance>, consts| program.lock().specialised(template, consts);
-        let context = lower::Context { approximate: !device.is_host(), specialise: Some(specialise), cancel };
-        with_stack(|| lower(&arguments.operands(), context))
+        with_stack(|| lower(&arguments.operands(), lower::Context::new(!device.is_host(), &mut { program }, cancel)))
     });
     outcome.map_err(|error| fault_of_call(error, span))
 }
@@ -118,7 +115,11 @@ pub fn launch_directly<'a>(
         if !span.in_library() {
             session.origin = span;
         }
-        Some(launch_over(session, program, launcher, (body, space), span))
+        let lower = |operands: &[Operand], context: lower::Context| lower::kernel(body, operands, context);
+        Some(
+            add_space(session, launcher, body, space)
+                .and_then(|()| submit(session, program, &mut launcher.arguments, span, lower)),
+        )
     };
     let outcome = with_caches(|caches| {
         let launcher = caches.launcher.get_or_insert_default();
@@ -133,10 +134,27 @@ impl Machine<'_> {
     #[inline]
     fn with_launcher<T>(&mut self, inside: impl FnOnce(&mut Self, &mut Launcher) -> T) -> T {
         let mut launcher = self.caches.launcher.take().unwrap_or_default();
+        let outer = self.tracer.is_on().then(|| std::mem::take(&mut self.tracer.lent));
+        launcher.arguments.views = outer.as_ref().map(|_| Vec::new());
         let outcome = inside(self, &mut launcher);
+        outer.into_iter().for_each(|outer| self.tracer.lent = outer);
         launcher.arguments.clear();
         self.caches.launcher = Some(launcher);
         outcome
+    }
+
+    #[inline]
+    fn submit(
+        &mut self,
+        arguments: &mut Arguments,
+        span: Span,
+        lower: impl Fn(&[Operand], lower::Context) -> Result<Kernel>,
+    ) -> Result<()> {
+        if self.tracer.is_on() && self.launch_traced(arguments, &lower).map_err(|error| fault_of_call(error, span))? {
+            return Ok(());
+        }
+        let host = self.host()?;
+        submit(&mut host.session, host.program, arguments, span, lower)
     }
 
     /// Launches a kernel whose arguments stand on the stack from `base`.
@@ -158,8 +176,9 @@ impl Machine<'_> {
             for (number, _) in body.header.params.iter().enumerate().filter(|(_, param)| param.is_shared) {
                 super::natives::shape_of(&machine.stack[base + number])?;
             }
-            let host = machine.host()?;
-            Ok(launch_over(&mut host.session, host.program, launcher, (body, space), span)?)
+            add_space(machine.session()?, launcher, body, space)?;
+            Ok(machine
+                .submit(&mut launcher.arguments, span, |operands, context| lower::kernel(body, operands, context))?)
         })?;
         Ok(write_backs.into_iter().try_for_each(|one| self.write_back(one))?)
     }

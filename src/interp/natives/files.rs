@@ -70,6 +70,7 @@ impl<'r> Machine<'r> {
         let running = Running::begin(session.runtime);
         let cancel = &running.flag().is_set;
         match op {
+            FileOp::Draw | FileOp::WriteText | FileOp::AppendText if session.is_replaying => {}
             FileOp::LoadAll => return self.load_all(args[0].text(), ty, span),
             FileOp::Draw => {
                 let [_, first, second, are_joined, title, x_label, y_label] = args else {

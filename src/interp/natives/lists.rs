@@ -1,6 +1,7 @@
 //! `Vec<T>`.
 
 use crate::check::native::ListOp;
+use crate::derive::DeriveError;
 use crate::diagnostic::Span;
 use crate::interp::errors::HostError;
 use crate::interp::memory::{BLOCK, footprint};
@@ -36,6 +37,9 @@ impl Machine<'_> {
             Some(Value::Ref(place)) => self.read(place, ty)?,
             other => other.cloned().unwrap_or_default(),
         };
+        if matches!(op, ListOp::Push | ListOp::Truncate) && self.tracer.is_frozen_list(first.list()) {
+            return Err(self.refusal(DeriveError::Frozen).into());
+        }
         Ok(match op {
             ListOp::New => self.account(3 * BLOCK, true, span).map(|()| Value::of_items(Vec::new()))?,
             ListOp::Len => Value::Scalar(first.list().lock().len() as u64),
@@ -52,12 +56,17 @@ impl Machine<'_> {
                 let (element, len) = (ty.element(), first.list().lock().len());
                 let layout = Layout::contiguous(&[len], element.size())?;
                 self.account(layout.bytes(), true, span)?;
-                Value::Array(Arc::new(self.stage(layout, &first.packed(element))?))
+                let mut packed = Value::Bytes(std::iter::repeat_n(0, layout.bytes()).collect());
+                for (index, item) in first.list().lock().iter().enumerate() {
+                    packed.set_plain_part(index * element.size(), element, &item.held());
+                }
+                Value::Array(Arc::new(self.stage_value(layout, &packed)?))
             }
             ListOp::FromArray => {
                 let (element, len) = (ty.element(), first.view_layout().count());
                 self.account(len.saturating_mul(item_bytes(element)), true, span)?;
-                Value::unpacked(element, len, &self.packed_bytes(&first)?)
+                let packed = self.packed_value(&first, element)?;
+                Value::of_items((0..len).map(|index| packed.plain_part(index * element.size(), element)).collect())
             }
         })
     }

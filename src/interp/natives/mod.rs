@@ -10,7 +10,8 @@ mod text;
 use super::errors::HostError;
 use super::eval::expressions::scalar_type;
 use crate::check::native::{HostOp, Native};
-use crate::check::tree::{Body, ExprId, Kind};
+use crate::check::tree::{Body, ExprId, Kind, Operation};
+use crate::derive::Primitive;
 use crate::device::DeviceKind;
 use crate::diagnostic::{Exit, OrBug, Result, Span, bug};
 use crate::interp::{Flow, Machine, Value};
@@ -66,10 +67,13 @@ impl Machine<'_> {
     pub fn native(&mut self, body: &Arc<Body>, native: Native, args: &[ExprId], ty: &Type, span: Span) -> Flow<Value> {
         let last = args.last().map_or(ty, |arg| &body[*arg].ty);
         Ok(match native {
+            Native::Unary(_) | Native::Binary(_) | Native::Fma if !self.is_plain_scalar(ty) => {
+                self.elementwise(body, Operation::Native(native), args, ty, span)?
+            }
             Native::Unary(_) | Native::Binary(_) | Native::Fma => {
                 Value::Scalar(on_scalars(native, scalar_type(ty), |number| self.scalar(body, args[number]))?)
             }
-            Native::Bitcast => self.value(body, args[0])?.with_bytes(last, |bytes| Value::plain(ty, bytes)),
+            Native::Bitcast => self.value(body, args[0]).and_then(|value| Ok(self.bitcast(&value, last, ty)?))?,
             Native::Shape => {
                 let view = &self.native_arguments(body, native, args)?[0];
                 Value::of_words(view.view_layout().extents().iter().map(|extent| *extent as u64))
@@ -105,6 +109,11 @@ impl Machine<'_> {
                 let values = self.native_arguments(body, native, args)?;
                 self.file_op(op, &values, ty, span)?
             }
+            Native::Derivative(op) => {
+                let (values, types) =
+                    (self.native_arguments(body, native, args)?, args.iter().map(|arg| &body[*arg].ty));
+                self.with_origin(span, |machine| machine.derivative_op(op, &values, &Vec::from_iter(types), ty, span))?
+            }
             Native::Fence => Value::Unit,
             Native::InKernel | Native::MayApproximate => Value::Scalar(0),
             Native::Block(_) => return Err(HostError::BlockOnly.into()),
@@ -123,6 +132,9 @@ impl Machine<'_> {
                 _ => self.value(body, *arg)?,
             });
         }
+        if self.tracer.is_on() && matches!(native, Native::Registered(_) | Native::Cluster(_)) {
+            self.before_leaving(&values, |number| body[args[number]].ty.is_writable())?;
+        }
         Ok(values)
     }
 
@@ -131,8 +143,16 @@ impl Machine<'_> {
         let [Value::Ref(place), operands @ ..] = args else { bug!("an atomic operation is given no borrow") };
         let old = self.read(place, ty)?;
         if let (Some(expected), Some(operand)) = (operands.first(), operands.last()) {
-            let new = op.apply(scalar_type(ty), old.bits(), operand.bits(), expected.bits());
-            self.write((**place).clone(), ty, Value::Scalar(new))?;
+            let (scalar, pair) = (scalar_type(ty), [&old, operand]);
+            let new = match op {
+                Atomic::Update(op) if scalar.is_float() => {
+                    self.apply_traced(Primitive::Binary(op), pair.into_iter().map(|it| (it, scalar)), scalar)?
+                }
+                Atomic::Swap | Atomic::Store => operand.clone(),
+                Atomic::CompareSwap => pair[usize::from(old.bits() == expected.bits())].clone(),
+                _ => Value::Scalar(op.apply(scalar, old.bits(), operand.bits(), expected.bits())),
+            };
+            self.write((**place).clone(), ty, new)?;
         }
         Ok(if op == Atomic::Store { Value::Unit } else { old })
     }
@@ -140,12 +160,17 @@ impl Machine<'_> {
     fn multiply_floats(&mut self, args: &[Value], types: [&Type; 2]) -> Result<()> {
         let [a, b, part, is_column, target] = args else { bug!("a product has other arguments") };
         let (a, b, c) = (self.on_device(a.clone())?, self.on_device(b.clone())?, self.on_device(target.clone())?);
+        self.before_write(&c)?;
         self.session()?.multiply(
             types.map(|view| scalar_type(view.element())),
             [&a, &b, &c],
             [part.bits(), is_column.bits()],
         )?;
-        if matches!(target, Value::HostView(_)) { self.copy_back(target, &Value::Array(c)) } else { Ok(()) }
+        if matches!(target, Value::HostView(_)) {
+            self.copy_back(target, &Value::Array(c), types[1].element())
+        } else {
+            Ok(())
+        }
     }
 
     /// `first` and `last` are the types of those arguments, and `ty` that of the result.
@@ -179,10 +204,11 @@ impl Machine<'_> {
                 return whole.reinterpreted(ty.element()).map(|region| Value::Region(Arc::new(region)));
             }
             HostOp::Reinterpret => {
-                return self
-                    .on_device(args[0].clone())?
-                    .reinterpreted(ty.element().size(), ty.element().align())
-                    .map(array);
+                let whole = self.on_device(args[0].clone())?;
+                if self.tracer.is_on() {
+                    self.note_reinterpreted(&whole, [first.element(), ty.element()])?;
+                }
+                return whole.reinterpreted(ty.element().size(), ty.element().align()).map(array);
             }
             HostOp::WithAxis => {
                 return Ok(args[0].with_layout(args[0].view_layout().with_axis(args[1].bits() as usize)));
@@ -195,11 +221,8 @@ impl Machine<'_> {
             HostOp::To => {
                 let Value::Device(device) = &args[1] else { bug!("`to` is given no device") };
                 return match &args[0] {
-                    Value::Array(source) => session.transfer(source, device).map(array),
-                    view => {
-                        let packed = self.packed_bytes(view)?;
-                        self.session()?.upload(device, *view.view_layout(), &packed).map(array)
-                    }
+                    Value::HostView(view) => self.upload(device, view.layout, &view.gather()).map(array),
+                    source => self.transfer(source.array(), device, ty.element()).map(array),
                 };
             }
             HostOp::CurrentDevice => return Ok(Value::Device(session.device()?.clone())),
@@ -217,6 +240,7 @@ impl Machine<'_> {
             HostOp::Load => {
                 return self.load(args[0].text(), (args[2].bits() != 0).then(|| args[1].text()), ty).map(array);
             }
+            HostOp::Save if session.is_replaying => {}
             HostOp::Save if last.rank().is_none() => self.save_all(args[0].text(), &args[1], last)?,
             HostOp::Save => self.save(args[0].text(), &args[1], last.element())?,
             HostOp::MultiplyFloats => self.multiply_floats(args, [first, last])?,

@@ -44,7 +44,7 @@ impl Machine<'_> {
             return Err(HostError::TextTooLong.into());
         }
         match value {
-            Value::Unit | Value::Scalar(_) | Value::Bytes(_) => {
+            Value::Unit | Value::Scalar(_) | Value::Bytes(_) | Value::Traced(_) => {
                 value.with_bytes(ty, |bytes| render_plain(ty, bytes, spec, out))?
             }
             Value::Parts(parts) => ty.render_parts(
@@ -73,7 +73,8 @@ impl Machine<'_> {
                 if entries > Type::LONGEST_PRINTED {
                     return self.show_rows(value, layout, ty.element(), true, spec, out);
                 }
-                let copy = Value::HostView(Arc::new(HostView::over(&self.packed_bytes(value)?, layout)));
+                let copy =
+                    Value::HostView(Arc::new(HostView::over(Value::Bytes(self.packed_bytes(value)?.into()), layout)));
                 self.show_rows(&copy, layout.packed(), ty.element(), false, spec, out)?;
             }
             Value::Ref(place) => {

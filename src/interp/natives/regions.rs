@@ -89,7 +89,7 @@ impl Machine<'_> {
                 (range, Value::HostView(window)) => {
                     let mut packed = vec![0; window.layout.bytes()];
                     range.get(session, &mut packed)?;
-                    window.scatter(&packed);
+                    self.scatter(window, &Value::Bytes(packed.into()))?;
                 }
                 _ => bug!("`get_async` is given no array or view"),
             },
@@ -110,7 +110,7 @@ impl Machine<'_> {
         let session = self.session()?;
         match data {
             Value::Array(array) => session.with_bytes(array, |session, bytes| read(session, bytes)),
-            Value::HostView(window) => read(session, &window.gather()),
+            Value::HostView(window) => read(session, window.gather().bytes()),
             _ => data.with_bytes(ty, |bytes| read(session, bytes)),
         }
     }

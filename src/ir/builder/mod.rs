@@ -259,6 +259,16 @@ impl Builder {
         self.value(Op::Bitcast(a), ty)
     }
 
+    /// `value`, whose derivative is that of each argument times its slope.
+    pub fn with_slopes(&mut self, value: Value, terms: impl IntoIterator<Item = (Value, Value)>) -> Value {
+        let ty = self.graph.ty(value);
+        let held = self.value(Op::Held(value), ty);
+        terms.into_iter().fold(held, |sum, (argument, slope)| match self.graph.constant(argument) {
+            Some(_) => sum,
+            None => self.value(Op::Slope(sum, argument, slope), ty),
+        })
+    }
+
     /// `a * factor + b`.
     pub fn scaled_sum(&mut self, a: Value, factor: Value, b: Value) -> Value {
         let product = self.binary(Binary::Mul, a, factor);

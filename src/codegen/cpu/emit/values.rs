@@ -237,7 +237,9 @@ impl Emitter<'_> {
                     simd.wrap(ty, bits)
                 })
             }
-            Op::Constant(_) | Op::Input(_) | Op::Bound | Op::Approximate(..) => bug!("the CPU cannot compute {value}"),
+            Op::Constant(_) | Op::Input(_) | Op::Bound | Op::Approximate(..) | Op::Held(_) | Op::Slope(..) => {
+                bug!("the CPU cannot compute {value}")
+            }
         }
     }
 

@@ -1,0 +1,189 @@
+//! How the adjoint of each access reaches its shadow without a race, and if it can, without an atomic operation.
+
+use super::patterns::{Course, Pattern, Patterns, Polynomial};
+use super::source::Source;
+use crate::ir::{Kernel, MemoryId, Stmt, StmtId, Value, count_statements, each_statement};
+use crate::types::Scalar;
+use rustc_hash::FxHashMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// How far apart the reads of a stencil may be.
+const MAX_REACH: i64 = 64;
+/// A gather has a copy of the kernel for each shift, and at most so many statements of it in all.
+const MAX_GATHER_SIZE: usize = 100_000;
+
+/// A distance in the space, for each axis.
+pub type Shift = Vec<i64>;
+
+/// A number is that of a [`Share`].
+#[derive(Clone)]
+pub enum Route {
+    /// No other point reaches this scalar.
+    Direct,
+    /// The same, and it is one of a few that the point writes, so its adjoint can stay in a cell.
+    Own(usize),
+    Atomic,
+    /// Each point stores its share in an array, which is summed and then added to the shadow.
+    Partial(usize),
+    /// It is read at this shift from the point that collects its adjoint.
+    Gathered(usize, Shift),
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Target {
+    Input(Value),
+    Scalar(Pattern),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Purpose {
+    Own,
+    Partial,
+    Gathered,
+}
+
+/// What a point adds up for one scalar.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Share {
+    pub purpose: Purpose,
+    pub target: Target,
+    pub ty: Scalar,
+}
+
+#[derive(Default)]
+pub struct Routes {
+    /// For the active accesses to the launch's buffers.
+    pub sites: FxHashMap<StmtId, Route>,
+    pub shares: Vec<Share>,
+    numbers: FxHashMap<Share, usize>,
+    pub shifts: BTreeSet<Shift>,
+}
+
+struct Site<'s> {
+    statement: &'s Stmt,
+    pattern: Option<Pattern>,
+    ty: Scalar,
+}
+
+impl Site<'_> {
+    fn writes(&self) -> bool {
+        !matches!(self.statement, Stmt::Load(..))
+    }
+
+    fn owner(&self, kernel: &Kernel) -> Option<Vec<(usize, &Polynomial)>> {
+        // With no axes there is one point, which owns everything.
+        if kernel.space.axes.is_empty() { Some(vec![]) } else { self.pattern.as_ref()?.owner(kernel) }
+    }
+
+    fn pointwise(&self, kernel: &Kernel) -> Option<&Pattern> {
+        self.pattern.as_ref().filter(|pattern| pattern.is_pointwise(kernel))
+    }
+
+    /// The differences of its indices from those of `other`, if they are constants.
+    fn distances(&self, other: &Site, kernel: &Kernel) -> Option<Vec<i64>> {
+        let pairs = self.pointwise(kernel)?.indices.iter().zip(&other.pointwise(kernel)?.indices);
+        pairs.map(|(own, other)| own.distance(other)).collect()
+    }
+
+    /// The shift at which `first` reads the same element, and the scalar without that shift.
+    fn as_neighbour(&self, first: &Site, kernel: &Kernel) -> Option<(Pattern, Shift)> {
+        let (mut pattern, mut shift) = (self.pattern.clone()?, vec![None; kernel.space.axes.len()]);
+        for (index, distance) in pattern.indices.iter_mut().zip(self.distances(first, kernel)?) {
+            if let Course::Along { axis, factor } = index.course(kernel) {
+                let is_near = factor.unsigned_abs() == 1 && (-MAX_REACH..=MAX_REACH).contains(&distance);
+                (is_near && shift[axis].replace(distance * factor).is_none()).then_some(())?;
+                *index = index.clone().shifted(-distance);
+            }
+        }
+        Some((pattern, shift.into_iter().collect::<Option<_>>()?))
+    }
+}
+
+impl Routes {
+    pub fn of(source: &Source, may_gather: bool) -> Routes {
+        let (kernel, mut routes) = (&source.kernel, Routes::default());
+        let (mut patterns, mut by_memory) = (Patterns::new(kernel), BTreeMap::<MemoryId, Vec<Site>>::new());
+        each_statement(&kernel.body, &mut |statement| {
+            if let Some(address) = source.active_address(statement).filter(|it| kernel.memory(it.memory).is_global()) {
+                let (Stmt::Load(value, _) | Stmt::Store(_, value) | Stmt::Atomic { result: value, .. }) = statement
+                else {
+                    return;
+                };
+                let site = Site { statement, pattern: patterns.of(address), ty: kernel.graph.ty(*value) };
+                by_memory.entry(address.memory).or_default().push(site);
+            }
+        });
+        for (value, _) in source.active_inputs() {
+            routes.share(Purpose::Partial, Target::Input(value), kernel.graph.ty(value));
+        }
+        let (written, read): (Vec<_>, Vec<_>) = by_memory.values().partition(|sites| sites.iter().any(Site::writes));
+        // A gather runs each point several times, so it may not change the adjoints of what is written.
+        let is_repeatable = written.iter().filter(|sites| routes.add_written(sites, kernel)).count() == written.len();
+        read.iter().for_each(|sites| routes.add_read(sites, kernel, may_gather && is_repeatable));
+        let is_too_large = routes.shifts.len().saturating_mul(count_statements(&kernel.body)) > MAX_GATHER_SIZE;
+        if is_too_large { Routes::of(source, false) } else { routes }
+    }
+
+    pub fn share(&mut self, purpose: Purpose, target: Target, ty: Scalar) -> usize {
+        *self.numbers.entry(Share { purpose, target, ty }).or_insert_with_key(|share| {
+            self.shares.push(share.clone());
+            self.shares.len() - 1
+        })
+    }
+
+    /// The shares of one purpose, with their numbers.
+    pub fn shares_for(&self, purpose: Purpose) -> impl Iterator<Item = (usize, &Share)> {
+        self.shares.iter().enumerate().filter(move |(_, share)| share.purpose == purpose)
+    }
+
+    fn add(&mut self, site: &Site, route: Route) {
+        self.sites.insert(StmtId::of(site.statement), route);
+    }
+
+    fn add_shared(&mut self, site: &Site, kernel: &Kernel) {
+        let pattern = site.pointwise(kernel).map(|pattern| Target::Scalar(pattern.clone()));
+        let route = pattern.map_or(Route::Atomic, |it| Route::Partial(self.share(Purpose::Partial, it, site.ty)));
+        self.add(site, route);
+    }
+
+    fn add_read(&mut self, sites: &[Site], kernel: &Kernel, may_gather: bool) {
+        let owner = sites[0].owner(kernel);
+        let neighbours = || sites.iter().map(|site| site.as_neighbour(&sites[0], kernel)).collect::<Option<Vec<_>>>();
+        if owner.is_some() && sites.iter().all(|site| site.owner(kernel) == owner) {
+            sites.iter().for_each(|site| self.add(site, Route::Direct));
+        } else if let Some(neighbours) = neighbours().filter(|_| may_gather) {
+            for (site, (pattern, shift)) in sites.iter().zip(neighbours) {
+                let share = self.share(Purpose::Gathered, Target::Scalar(pattern), site.ty);
+                self.shifts.insert(shift.clone());
+                self.add(site, Route::Gathered(share, shift));
+            }
+        } else {
+            sites.iter().for_each(|site| self.add_shared(site, kernel));
+        }
+    }
+
+    /// Says whether a point can run without changing this shadow.
+    fn add_written(&mut self, sites: &[Site], kernel: &Kernel) -> bool {
+        let Some(first) = sites.iter().find(|site| site.writes()) else { return true };
+        let owner = first.owner(kernel);
+        let is_own = |site: &Site| owner.is_some() && site.owner(kernel) == owner;
+        let is_near = |site: &Site| site.distances(first, kernel).is_some();
+        if sites.iter().all(|site| is_own(site) && is_near(site)) {
+            for (site, pattern) in sites.iter().filter_map(|site| Some((site, site.pattern.clone()?))) {
+                let share = self.share(Purpose::Own, Target::Scalar(pattern), site.ty);
+                self.add(site, Route::Own(share));
+            }
+            return true;
+        }
+        // What a point reads of another's elements is not written, or the kernel would have a race.
+        let is_owned = sites.iter().all(|site| is_own(site) || !site.writes() && owner.is_some() && is_near(site));
+        for site in sites {
+            match (site.writes() || is_owned && is_own(site), is_owned) {
+                (true, _) => self.add(site, Route::Direct),
+                (false, true) => self.add_shared(site, kernel),
+                (false, false) => self.add(site, Route::Atomic),
+            }
+        }
+        sites.iter().all(|site| matches!(site.statement, Stmt::Atomic { .. }))
+    }
+}
