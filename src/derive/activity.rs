@@ -4,7 +4,7 @@
 
 use super::{DeriveError, Primitive, Request};
 use crate::diagnostic::{Result, bug};
-use crate::ir::{Graph, Kernel, MemoryId, Op, Stmt, Value, Var, each_statement};
+use crate::ir::{Graph, Kernel, MemoryId, Op, Stage, Stmt, Value, Var, each_statement};
 use crate::types::Scalar;
 use crate::types::arithmetic::{Atomic, Binary};
 
@@ -13,6 +13,8 @@ pub struct Activity {
     first_variable: usize,
     first_memory: usize,
     nodes: Vec<bool>,
+    /// Whether a result or a slope depends on each, whether or not it varies.
+    matters: Vec<bool>,
 }
 
 /// The operands through which a change reaches a value.
@@ -20,6 +22,8 @@ fn carriers(graph: &Graph, value: Value) -> Vec<Value> {
     match graph.op(value) {
         _ if graph.ty(value) == Scalar::Bool => vec![],
         Op::Held(_) => vec![],
+        Op::Step(Stage::Result(_), _, end) => vec![end],
+        Op::Step(_, chain, input) if !graph.ty(input).is_float() => vec![chain],
         Op::Unary(op, _) if Primitive::Unary(op).is_step() => vec![],
         Op::Cast(a) if graph.ty(a).is_float() && !graph.ty(value).is_float() => vec![],
         Op::Select(_, a, b) | Op::Slope(a, b, _) => vec![a, b],
@@ -46,6 +50,10 @@ impl Activity {
         let place = |memory: MemoryId, value: Value| floats(memory) + usize::from(!graph.ty(value).is_float());
         let (mut edges, mut sinks) = (Vec::new(), Vec::new());
         each_statement(&kernel.body, &mut |statement| match *statement {
+            Stmt::Let(value) if let Op::Step(Stage::End(step), chain, _) = graph.op(value) => {
+                let captured = request.sites.steps[step as usize].captured.iter().copied().map(floats);
+                edges.extend(captured.chain([chain.index()]).map(|from| (from, value.index())));
+            }
             Stmt::Let(value) => edges.extend(carriers(graph, value).iter().map(|from| (from.index(), value.index()))),
             Stmt::Get(value, var) => edges.push((first_variable + var.index(), value.index())),
             Stmt::Set(var, value) => edges.push((value.index(), first_variable + var.index())),
@@ -64,9 +72,15 @@ impl Activity {
         let inputs = graph.values().filter(is_varied_input).map(Value::index);
         let memories = (0..).map(MemoryId).zip(&kernel.memories).filter(|(_, memory)| request.varies(memory));
         let varied = reached(count, edges.iter().copied(), memories.map(|(id, _)| floats(id)).chain(inputs).collect());
-        let useful = reached(count, edges.iter().map(|(from, to)| (*to, *from)), sinks);
+        let backwards = edges.iter().map(|(from, to)| (*to, *from));
+        let to_slope = |value: Value| match graph.op(value) {
+            Op::Slope(_, _, slope) => Some((value.index(), slope.index())),
+            _ => None,
+        };
+        let matters = reached(count, backwards.clone().chain(graph.values().filter_map(to_slope)), sinks.clone());
+        let useful = reached(count, backwards, sinks);
         let nodes = varied.iter().zip(useful).map(|(varied, useful)| *varied && useful).collect();
-        let activity = Activity { first_variable, first_memory, nodes };
+        let activity = Activity { first_variable, first_memory, nodes, matters };
         activity.refuse_the_rest(kernel).map(|()| activity)
     }
 
@@ -88,6 +102,11 @@ impl Activity {
 
     pub fn has_value(&self, value: Value) -> bool {
         self.nodes[value.index()]
+    }
+
+    /// Whether an outer level may need its derivative.
+    pub fn matters(&self, value: Value) -> bool {
+        self.matters[value.index()]
     }
 
     pub fn has_variable(&self, var: Var) -> bool {

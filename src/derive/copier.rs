@@ -24,6 +24,8 @@ pub enum Cell {
     /// The result of a statement.
     Kept(Value),
     Adjoint(Value),
+    /// The adjoint at this offset of the result of a step.
+    Seed(u32, u32),
     /// Whether a statement that may break has not.
     Passed(StmtId),
     /// How many iterations a loop has begun, and which block it has left, counted from 1.
@@ -144,6 +146,7 @@ impl<'s> Copier<'s> {
                     self.builder.load(address, graph.ty(old))
                 }
             },
+            Op::Step(_, value, _) => self.value(value),
             Op::Held(value) | Op::Slope(value, ..) if !self.source.request.keeps_rules => self.value(value),
             op => {
                 let op = op.map(|operand| self.value(operand));

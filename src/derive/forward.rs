@@ -22,7 +22,7 @@ struct Tangents<'s> {
 }
 
 pub fn forward(raw: &Kernel, request: Request) -> Result<Forward> {
-    let source = &Source::new(raw, request)?;
+    let source = &Source::new(raw, request, false)?;
     let mut pass = Tangents { copier: Copier::new(source), tangents: Default::default(), labels: Default::default() };
     pass.copier.same_space();
     for (value, number) in source.active_inputs() {

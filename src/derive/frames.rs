@@ -7,7 +7,7 @@
 use super::copier::{Cell, Origin};
 use super::source::Source;
 use crate::diagnostic::{Span, with_stack};
-use crate::ir::{Label, MemoryId, Stmt, StmtId, Value, Var, each_statement, live_variables};
+use crate::ir::{Label, MemoryId, Op, Stage, Stmt, StmtId, Value, Var, each_statement, live_variables};
 use crate::types::Scalar;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -114,7 +114,12 @@ impl Frames {
             statement.each_operand(&kernel.graph, |value| {
                 frames.escaping.extend((survey.stretches.get(&value) != Some(stretch)).then_some(value));
             });
-            if let Stmt::Load(value, address) = statement {
+            if let Stmt::Let(link) = statement
+                && let Op::Step(Stage::Argument(_), _, argument) = kernel.graph.op(*link)
+            {
+                // It gets its adjoint at the end of the chain, wherever that is.
+                frames.escaping.insert(argument);
+            } else if let Stmt::Load(value, address) = statement {
                 let Uses { first_load, last_load, first_store, last_store } = survey.memories[&address.memory];
                 // A reverse kernel stores to no buffer unless it must, but it fills its local memories.
                 let is_steady = match kernel.memory(address.memory).is_global() {

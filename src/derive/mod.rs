@@ -19,6 +19,7 @@ mod reverse;
 mod sites;
 mod slopes;
 mod source;
+mod steps;
 mod sweep;
 
 pub use errors::DeriveError;

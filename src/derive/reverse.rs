@@ -77,7 +77,8 @@ enum Pass {
 
 /// A kernel with no space is for inlining, so its tapes are local.
 pub fn reverse(raw: &Kernel, request: Request) -> Result<Reverse> {
-    let source = &Source::new(raw, request)?;
+    let source = &Source::new(raw, request, true)?;
+    source.refuse_captures()?;
     let frames = &Frames::of(source);
     if let Some(span) = frames.open_loop.filter(|_| raw.space.axes.is_empty()) {
         return Err(DeriveError::OpenLoop.at(span));

@@ -21,6 +21,8 @@ struct Inliner<'k, 'b> {
     map: CopyMap<'k>,
     memories: Vec<MemoryId>,
     keeps_rules: bool,
+    /// Only the level that is next can follow a step, and only in reverse.
+    keeps_steps: bool,
 }
 
 impl<'k> Rewrite<'k> for Inliner<'k, '_> {
@@ -34,6 +36,10 @@ impl<'k> Rewrite<'k> for Inliner<'k, '_> {
             op @ (Op::Held(_) | Op::Slope(..)) if self.keeps_rules => {
                 let op = op.map(|operand| self.value(operand));
                 self.builder.value(op, graph.ty(old))
+            }
+            Op::Step(stage, a, b) if self.keeps_steps => {
+                let [a, b] = [a, b].map(|operand| self.value(operand));
+                self.builder.value(Op::Step(stage, a, b), graph.ty(old))
             }
             _ => copy_value(self, old),
         }
@@ -65,16 +71,16 @@ pub fn inline(
             map.define(value, inputs[number as usize]);
         }
     }
-    Inliner { builder, map, memories, keeps_rules }.list(&kernel.body);
+    Inliner { builder, map, memories, keeps_rules, keeps_steps: false }.list(&kernel.body);
 }
 
 impl<'a> Source<'a> {
-    pub fn new(raw: &Kernel, request: Request<'a>) -> Result<Source<'a>> {
+    pub fn new(raw: &Kernel, request: Request<'a>, is_reverse: bool) -> Result<Source<'a>> {
         // The copy forwards variables, so that fewer of their values have to be remembered.
         let (builder, map) = (&mut Builder::new(false), CopyMap::new(raw, request.cancel));
         builder.memories = raw.memories.clone();
         let memories = (0..raw.memories.len() as u32).map(MemoryId).collect();
-        let mut kernel = Inliner { builder, map, memories, keeps_rules: true }.run()?;
+        let mut kernel = Inliner { builder, map, memories, keeps_rules: true, keeps_steps: is_reverse }.run()?;
         promote_locals(&mut kernel);
         let (graph, mut used) = (&kernel.graph, Vec::new());
         retain_statements(&mut kernel.body, &mut |it| !matches!(*it, Stmt::Let(value) if graph.is_invariant(value)));

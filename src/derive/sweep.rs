@@ -7,7 +7,7 @@ use super::copier::{Cell, Copier};
 use super::frames::{Frames, exits};
 use super::sites::{Purpose, Route, Routes, Shift, Target};
 use crate::diagnostic::{Span, bug, with_stack};
-use crate::ir::{Address, Effects, For, Label, MemoryId, SiteKind, Stmt, StmtId, Value, Var};
+use crate::ir::{Address, Effects, For, Label, MemoryId, Op, SiteKind, Stmt, StmtId, Value, Var};
 use crate::types::Scalar;
 use crate::types::arithmetic::{Atomic, Binary, Compare, Unary};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -82,6 +82,7 @@ impl Sweep<'_> {
             source.activity.has_variable(var).then(|| self.copier.clear(Cell::Shadow(var), *ty));
         }
         source.active_inputs().for_each(|(value, _)| self.copier.clear(Cell::Adjoint(value), self.copier.ty(value)));
+        self.copier.clear_seeds();
         self.state.outermost = Some(self.copier.builder.begin_block());
         self.scoped(|sweep| {
             sweep.forwards(&source.kernel.body);
@@ -257,7 +258,11 @@ impl Sweep<'_> {
         let cells = frames.of_loop.get(&id).into_iter().flat_map(|frame| &frame.cells);
         for &(cell, ty) in cells.filter(|(cell, _)| needs.contains(&Need::Taped(*cell))) {
             if let Some(address) = self.move_tape(ty, true) {
-                let value = self.copier.get(cell, ty);
+                let (source, mut value) = (self.copier.source, self.copier.get(cell, ty));
+                // An outer level takes a tape as one, so the inside of `sin` must not seem to reach its result.
+                if source.request.keeps_rules && matches!(cell, Cell::Kept(old) if !source.activity.matters(old)) {
+                    value = self.copier.builder.with_slopes(value, []);
+                }
                 self.copier.builder.store(address, value);
             }
         }
@@ -294,7 +299,7 @@ impl Sweep<'_> {
         }
     }
 
-    fn add_adjoint(&mut self, old: Value, addend: Value) {
+    pub fn add_adjoint(&mut self, old: Value, addend: Value) {
         if self.frames.escaping.contains(&old) {
             self.copier.source.activity.has_value(old).then(|| self.copier.add_to_cell(Cell::Adjoint(old), addend));
         } else {
@@ -304,7 +309,7 @@ impl Sweep<'_> {
         }
     }
 
-    fn take_adjoint(&mut self, old: Value) -> Option<Value> {
+    pub fn take_adjoint(&mut self, old: Value) -> Option<Value> {
         match self.frames.escaping.contains(&old) {
             true => Some(self.copier.get(Cell::Adjoint(old), self.copier.ty(old))),
             false => self.state.adjoints.remove(&old),
@@ -313,6 +318,9 @@ impl Sweep<'_> {
 
     fn backward(&mut self, statement: &Stmt) {
         match statement {
+            Stmt::Let(old) if let Op::Step(stage, a, b) = self.copier.source.kernel.graph.op(*old) => {
+                self.backward_stage(*old, stage, [a, b])
+            }
             Stmt::Let(old) | Stmt::Get(old, _) | Stmt::Load(old, _) => {
                 let Some(adjoint) = self.take_adjoint(*old) else { return };
                 match statement {

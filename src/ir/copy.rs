@@ -175,7 +175,7 @@ pub fn copy_value<'k>(pass: &mut impl Rewrite<'k>, old: Value) -> Value {
         // Unreachable code is skipped, so a value may be missing there.
         Op::Bound if !pass.builder().is_reachable() => pass.builder().result(graph.ty(old)),
         Op::Bound => bug!("a pass uses {old} before it has copied its definition"),
-        Op::Held(value) | Op::Slope(value, ..) => pass.value(value),
+        Op::Held(value) | Op::Slope(value, ..) | Op::Step(_, value, _) => pass.value(value),
         op => {
             let op = op.map(|operand| pass.value(operand));
             pass.builder().value(op, graph.ty(old))

@@ -41,11 +41,26 @@ pub enum Op {
     Bitcast(Value),
     /// A GPU's approximate instruction, on an `f32`.
     Approximate(Approximation, Value),
-    // These two equal their first operand, and state rules of differentiation. Every pass drops them.
+    // These three equal their first operand, and state rules of differentiation. Every pass drops them.
     /// Its derivative is zero.
     Held(Value),
     /// Its derivative is that of the first operand, plus that of the second times the third.
     Slope(Value, Value, Value),
+    /// A part of a call of `with_gradient`.
+    Step(Stage, Value, Value),
+}
+
+/// A chain takes in the inputs of a [`Step`](super::Step) one by one, as second operands. Each result refers to its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Stage {
+    /// The float at this offset of the argument.
+    Argument(u32),
+    /// Any other input, which may not vary.
+    Input,
+    /// The end of the chain of the step of this number.
+    End(u32),
+    /// The first operand is the float at this offset of the result.
+    Result(u32),
 }
 
 impl Op {
@@ -55,7 +70,9 @@ impl Op {
             Op::Unary(_, a) | Op::Cast(a) | Op::Bitcast(a) | Op::Approximate(_, a) | Op::Held(a) => {
                 [Some(a), None, None]
             }
-            Op::Binary(_, a, b) | Op::Compare(_, a, b) | Op::Below(a, b) => [Some(a), Some(b), None],
+            Op::Binary(_, a, b) | Op::Compare(_, a, b) | Op::Below(a, b) | Op::Step(_, a, b) => {
+                [Some(a), Some(b), None]
+            }
             Op::Fma(a, b, c) | Op::Select(a, b, c) | Op::Slope(a, b, c) => [Some(a), Some(b), Some(c)],
         }
         .into_iter()
@@ -76,6 +93,7 @@ impl Op {
             Op::Bitcast(a) => Op::Bitcast(new(a)),
             Op::Approximate(op, a) => Op::Approximate(op, new(a)),
             Op::Held(a) => Op::Held(new(a)),
+            Op::Step(stage, a, b) => Op::Step(stage, new(a), new(b)),
             Op::Slope(a, b, c) => Op::Slope(new(a), new(b), new(c)),
         }
     }
@@ -99,7 +117,7 @@ impl Op {
             Op::Select(test, a, b) => bits(if bits(test) != 0 { a } else { b }),
             Op::Cast(a) => cast(from, ty, bits(a)),
             Op::Bitcast(a) => ty.wrap(bits(a)),
-            Op::Held(a) | Op::Slope(a, ..) => bits(a),
+            Op::Held(a) | Op::Slope(a, ..) | Op::Step(_, a, _) => bits(a),
         }
     }
 }

@@ -47,7 +47,7 @@ mod verify;
 pub use affine::gcd;
 pub use builder::{Builder, Effects};
 pub use copy::{CopyMap, Rewrite, copy_value};
-pub use graph::{Graph, Op, Value};
+pub use graph::{Graph, Op, Stage, Value};
 pub use interval::Interval;
 pub use liveness::{Live, VarSet, live_variables, remove_dead_code};
 pub use passes::{
@@ -64,7 +64,7 @@ pub use tiles::{Factor, Product, Tile, TileOp};
 pub use uniformity::check_uniformity;
 pub use verify::Legal;
 
-use crate::diagnostic::Result;
+use crate::diagnostic::{Result, Span};
 use crate::types::arithmetic::Atomic;
 use crate::types::{Scalar, Type};
 use affine::Affine;
@@ -98,6 +98,17 @@ pub struct Kernel {
     pub sites: Arc<Sites>,
     /// What the specialisation key of a raw kernel asks about. Other kernels leave it empty.
     key_layout: specialisation::KeyLayout,
+}
+
+/// The reverse step that a call of `with_gradient` gives, as a kernel with no space. Its buffers are numbered as the
+/// caller's memories are.
+pub struct Step {
+    pub kernel: Kernel,
+    /// The buffer and the type of the result's adjoint, which it reads, and of the argument's, which it writes.
+    pub adjoints: [(usize, Type); 2],
+    /// The memories that either function captures.
+    pub captured: Vec<MemoryId>,
+    pub span: Span,
 }
 
 /// The points of a flat kernel, or the blocks and threads of a block kernel.

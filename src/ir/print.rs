@@ -34,6 +34,7 @@ fn definition(kernel: &Kernel, value: Value) -> String {
         Op::Approximate(op, _) => format!("approximate_{op:?}"),
         Op::Held(_) => "held".into(),
         Op::Slope(..) => "slope".into(),
+        Op::Step(stage, ..) => format!("step_{stage:?}"),
         Op::Constant(_) => "constant".into(),
         Op::Bound => "bound".into(),
         Op::Below(..) => "below".into(),

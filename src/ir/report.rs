@@ -102,6 +102,7 @@ pub struct Sites {
     /// How many of the indices, at the end, number a thread in its block.
     pub thread_indices: usize,
     pub sites: Vec<Site>,
+    pub steps: Vec<super::Step>,
 }
 
 /// Appends a `str` as a format string asks.

@@ -117,7 +117,7 @@ impl Verifier<'_> {
             op @ (Op::Unary(..) | Op::Binary(..) | Op::Fma(..) | Op::Approximate(..)) => {
                 computes(value) && op.operands().all(|operand| ty(operand) == ty(value))
             }
-            Op::Held(a) | Op::Slope(a, ..) => !self.is_legal && ty(a) == ty(value),
+            Op::Held(a) | Op::Slope(a, ..) | Op::Step(_, a, _) => !self.is_legal && ty(a) == ty(value),
             Op::Compare(_, a, b) | Op::Below(a, b) => ty(a) == ty(b) && computes(a) && ty(value) == Scalar::Bool,
             Op::Select(test, a, b) => ty(test) == Scalar::Bool && ty(a) == ty(value) && ty(b) == ty(value),
             Op::Cast(a) => computes(a) && computes(value) || ty(a) == Scalar::F32 || ty(value) == Scalar::F32,

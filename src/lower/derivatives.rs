@@ -3,15 +3,15 @@
 //! Such a function is lowered as a kernel of its own, with no space. All memory outside it counts as its buffers, and
 //! the values that it captures as its inputs. Its derivative is then inlined.
 
-use super::value::{Place, Val};
+use super::value::{Place, Val, View};
 use super::{Lowered, Lowering, reached};
 use crate::check::Instance;
 use crate::check::native::DerivativeOp;
 use crate::check::tree::ExprId;
 use crate::derive::{self, DeriveError, Derived, Request, Role};
 use crate::diagnostic::{OrBug, Span, bug};
-use crate::ir::{self, Builder, Kernel, Memory, MemoryId, MemoryKind, Space, Stmt, Value};
-use crate::types::Type;
+use crate::ir::{self, Builder, Interval, Kernel, Memory, MemoryId, MemoryKind, Op, Space, Stage, Step, Stmt, Value};
+use crate::types::{Scalar, Type};
 use std::sync::Arc;
 
 /// A function as a kernel, and the values outside it that its inputs are.
@@ -26,6 +26,15 @@ fn is_unknown(value: &Val) -> bool {
         Val::Closure(closure) => closure.captures.iter().any(is_unknown),
         Val::Bundle(parts) => parts.iter().any(is_unknown),
         Val::Scalars(_) | Val::Stored(_) | Val::Borrow(_) | Val::View(_) | Val::Text(_) => false,
+    }
+}
+
+fn add_memories(value: &Val, all: &mut Vec<MemoryId>) {
+    match value {
+        Val::Stored(place) | Val::Borrow(place) | Val::View(View { start: place, .. }) => all.extend(&place.memories),
+        Val::Closure(closure) => closure.captures.iter().for_each(|capture| add_memories(capture, all)),
+        Val::Bundle(parts) => parts.iter().for_each(|part| add_memories(part, all)),
+        Val::Scalars(_) | Val::AnyFunction | Val::Text(_) => {}
     }
 }
 
@@ -113,8 +122,42 @@ impl Lowering<'_> {
         }
     }
 
-    fn step(&mut self, _: &[Val], _: &Type, _: &Type, span: Span) -> Lowered {
-        Err(DeriveError::CapturedByStep.at(span).into())
+    /// `with_gradient` of `[f, backward, x]`, in code that may be differentiated.
+    fn step(&mut self, args: &[Val], x_type: &Type, y_type: &Type, span: Span) -> Lowered {
+        let (y, x) =
+            (self.call_value(&args[0], vec![args[2].clone()], y_type, span)?, self.scalars(&args[2], x_type, span)?);
+        let [dy, dx] = [y_type, x_type].map(|ty| self.new_local(&"derivative".into(), ty).memories[0]);
+        let given = Val::Bundle([Val::Scalars(x.clone()), args[1].clone()].into());
+        let Apart { kernel, mut inputs } = self.apart(&given, self.context.derivatives - 1, dx, |this, given| {
+            let (Val::Bundle(given), dy, dx) = (given, this.start_of(dy), this.start_of(dx)) else { bug!("no pair") };
+            let x = this.scalars(&given[0], x_type, span)?;
+            let args = vec![this.packed(x, x_type, span)?, this.load(&dy, y_type, span)?];
+            let share = this.call_value(&given[1], args, x_type, span)?;
+            this.store(&dx, &share, x_type, span)
+        })?;
+        let (mut captured, builder) = (Vec::new(), &mut self.builder);
+        args[..2].iter().for_each(|function| add_memories(function, &mut captured));
+        captured.retain(|memory| !matches!(builder.memories[memory.index()].kind, MemoryKind::Constant(_)));
+        args[0].each_value(&mut |value| inputs.push(value));
+        let passed = x_type.scalars().into_iter().zip(x).filter(|(_, value)| builder.graph.constant(*value).is_none());
+        let stage = |((ty, offset), _): ((Scalar, usize), _)| {
+            if ty.is_float() { Stage::Argument(offset as u32) } else { Stage::Input }
+        };
+        let stages = Vec::from_iter(passed.map(stage)).into_iter().chain(std::iter::repeat(Stage::Input));
+        // The chain starts from a value of this very place, so that it is not moved out of a loop.
+        let unset = builder.variable(Scalar::F32, Interval::of(Scalar::F32));
+        let start = builder.get(unset);
+        let chain = stages
+            .zip(inputs)
+            .fold(start, |chain, (stage, input)| builder.value(Op::Step(stage, chain, input), Scalar::F32));
+        let end = builder.value(Op::Step(Stage::End(self.sites.steps.len() as u32), chain, chain), Scalar::F32);
+        let adjoints = [(dy.index(), y_type.clone()), (dx.index(), x_type.clone())];
+        self.sites.steps.push(Step { kernel, adjoints, captured, span });
+        let mut results = self.scalars(&y, y_type, span)?;
+        for (result, (ty, offset)) in results.iter_mut().zip(y_type.scalars()).filter(|(_, (ty, _))| ty.is_float()) {
+            *result = self.builder.value(Op::Step(Stage::Result(offset as u32), *result, end), ty);
+        }
+        self.packed(results, y_type, span)
     }
 
     /// New memory that holds a value, or else zeros.

@@ -23,6 +23,7 @@ const SECTIONS: &[(&str, &[&str])] = &[
     ("Linear algebra", &["linear_algebra"]),
     ("Complex numbers", &["complex.gk"]),
     ("Fourier transforms", &["fourier/transforms.gk", "fourier"]),
+    ("Derivatives", &["derivatives.gk"]),
     ("Random numbers", &["random"]),
     ("Lists", &["host/lists.gk"]),
     ("Text", &["host/text.gk"]),

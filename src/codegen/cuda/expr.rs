@@ -136,7 +136,7 @@ pub fn definition(graph: &Graph, value: Value) -> String {
         Op::Select(test, a, b) => format!("{} ? {} : {}", name(test), name(a), name(b)),
         Op::Cast(a) => cast(from, ty, &name(a)),
         Op::Bitcast(a) => from_bits(ty, &to_bits(from, &name(a))),
-        Op::Held(_) | Op::Slope(..) => bug!("a rule of differentiation has reached CUDA"),
+        Op::Held(_) | Op::Slope(..) | Op::Step(..) => bug!("a rule of differentiation has reached CUDA"),
         Op::Approximate(kind, a) => {
             let instruction = match kind {
                 Approximation::Exp2 => "ex2",

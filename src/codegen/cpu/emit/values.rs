@@ -237,7 +237,13 @@ impl Emitter<'_> {
                     simd.wrap(ty, bits)
                 })
             }
-            Op::Constant(_) | Op::Input(_) | Op::Bound | Op::Approximate(..) | Op::Held(_) | Op::Slope(..) => {
+            Op::Constant(_)
+            | Op::Input(_)
+            | Op::Bound
+            | Op::Approximate(..)
+            | Op::Held(_)
+            | Op::Slope(..)
+            | Op::Step(..) => {
                 bug!("the CPU cannot compute {value}")
             }
         }
