@@ -11,6 +11,7 @@ from ._gk import Array, Function, __version__, devices, shared, sync
 from ._magic import load_ipython_extension
 from ._module import Module, compile, load
 from ._structs import struct
+from ._torch import torch_function
 from ._values import Struct
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "shared",
     "struct",
     "sync",
+    "torch_function",
 ]
 
 _process.prepare()

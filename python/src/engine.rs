@@ -144,6 +144,16 @@ pub fn sync(py: Python) -> PyResult<()> {
     if ENGINE.get(py).is_some() { run(py, Engine::synchronize) } else { Ok(()) }
 }
 
+/// Gives the state of the random numbers, and then replaces it if there is a `new` one.
+#[pyfunction]
+pub fn swap_random_state(py: Python, new: Option<[u64; 2]>) -> PyResult<[u64; 2]> {
+    run(py, |engine| {
+        let old = engine.random_state();
+        new.into_iter().for_each(|new| engine.set_random_state(new));
+        Ok(old)
+    })
+}
+
 /// The names of the devices that can be used, best first.
 #[pyfunction]
 pub fn devices(py: Python) -> Vec<String> {

@@ -35,6 +35,7 @@ fn _gk(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(search_packages, module)?)?;
     module.add_function(wrap_pyfunction!(engine::sync, module)?)?;
+    module.add_function(wrap_pyfunction!(engine::swap_random_state, module)?)?;
     module.add_function(wrap_pyfunction!(engine::devices, module)?)?;
     module.add_function(wrap_pyfunction!(engine::before_fork, module)?)?;
     module.add_function(wrap_pyfunction!(engine::after_fork, module)?)?;

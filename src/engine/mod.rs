@@ -139,6 +139,16 @@ impl Engine {
         self.with_session(|session| Ok(session.device()?.name().to_owned()))
     }
 
+    /// The state of its random numbers, from which [`Engine::set_random_state`] lets them run again.
+    pub fn random_state(&self) -> [u64; 2] {
+        self.0.runtime.random_state()
+    }
+
+    /// Puts back what [`Engine::random_state`] gave.
+    pub fn set_random_state(&self, state: [u64; 2]) {
+        self.0.runtime.set_random_state(state);
+    }
+
     /// Opens a device, if that has not been done, and gives its full name: `cuda:0` for `cuda`, or what `auto` chooses.
     pub fn open_device(&self, name: &str) -> Result<String, Error> {
         self.enter_refusing(|| Ok(self.0.runtime.device(runtime::DeviceName::parse(name)?)?.name().to_owned()))
