@@ -73,12 +73,14 @@ impl Activity {
         let memories = (0..).map(MemoryId).zip(&kernel.memories).filter(|(_, memory)| request.varies(memory));
         let varied = reached(count, edges.iter().copied(), memories.map(|(id, _)| floats(id)).chain(inputs).collect());
         let backwards = edges.iter().map(|(from, to)| (*to, *from));
-        let to_slope = |value: Value| match graph.op(value) {
-            Op::Slope(_, _, slope) => Some((value.index(), slope.index())),
-            _ => None,
-        };
-        let matters = reached(count, backwards.clone().chain(graph.values().filter_map(to_slope)), sinks.clone());
-        let useful = reached(count, backwards, sinks);
+        let useful = reached(count, backwards.clone(), sinks);
+        // Each outer level differentiates the slopes that the one inside it has used.
+        let matters = (0..request.outer_levels).fold(useful.clone(), |known, _| {
+            let slope =
+                |value: Value| if let Op::Slope(.., slope) = graph.op(value) { Some(slope.index()) } else { None };
+            let slopes = graph.values().filter(|value| known[value.index()]).filter_map(slope);
+            reached(count, backwards.clone(), slopes.chain((0..count).filter(|node| known[*node])).collect())
+        });
         let nodes = varied.iter().zip(useful).map(|(varied, useful)| *varied && useful).collect();
         let activity = Activity { first_variable, first_memory, nodes, matters };
         activity.refuse_the_rest(kernel).map(|()| activity)

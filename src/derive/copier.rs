@@ -147,7 +147,7 @@ impl<'s> Copier<'s> {
                 }
             },
             Op::Step(_, value, _) => self.value(value),
-            Op::Held(value) | Op::Slope(value, ..) if !self.source.request.keeps_rules => self.value(value),
+            Op::Held(value) | Op::Slope(value, ..) if !self.source.request.keeps_rules() => self.value(value),
             op => {
                 let op = op.map(|operand| self.value(operand));
                 self.builder.value(op, graph.ty(old))
@@ -336,7 +336,7 @@ impl<'s> Copier<'s> {
                 let [first, second] = [change, slope].map(|factor| builder.compare(Compare::Eq, factor, zero));
                 let (is_zero, plain) = (builder.or(first, second), builder.binary(Binary::Mul, change, slope));
                 let product = builder.select(is_zero, zero, plain);
-                match self.source.request.keeps_rules {
+                match self.source.request.keeps_rules() {
                     true => builder.with_slopes(product, [(change, slope), (slope, change)]),
                     false => product,
                 }

@@ -18,7 +18,8 @@ errors! {
             .note("it depends on the order in which points run").help(REMEDY);
         AtomicOperation => ("of the atomic operations, only `atomic_add` and `atomic_sub` can be differentiated")
             .help(REMEDY);
-        Bits => ("cannot differentiate through the bits of a float").help(REMEDY);
+        Bits => ("cannot differentiate through the bits of a float")
+            .note("`bitcast` and `reinterpret` use them, and so do the library's `eigh` and `svd`").help(REMEDY);
         OpenLoop => ("in a kernel, a loop that is differentiated in reverse needs constant bounds")
             .help("give it constant bounds and `break` early, use `jvp`, or differentiate the launch from the host");
         Frozen => ("a function that is differentiated may not write to its argument or to what it captures")
@@ -26,7 +27,7 @@ errors! {
         CapturedByStep => ("the functions given to `with_gradient` may not capture what is being differentiated")
             .help("make it a part of their argument");
         Unfit { ty: Type } => ("a derivative cannot have the type `{ty}`")
-            .note("it may be a float, or a fixed array, tuple, struct, `Array` or `Vec` that holds floats");
+            .note("it holds no function, borrow or region, and no `Array` of enums with floats");
         Leaves => ("cannot differentiate through the application's functions, or across a cluster").help(REMEDY);
         ConstArgument { param: Arc<str>, function: Arc<str> } =>
             ("cannot differentiate by `{param}`, since `{function}` uses it as a constant").help("drop its `const`");

@@ -40,12 +40,16 @@ pub struct Request<'a> {
     /// How many inputs the kernel has. Those of a derived kernel go on from there.
     pub input_count: usize,
     pub sites: &'a Sites,
-    /// Whether the derived kernels may be differentiated in turn.
-    pub keeps_rules: bool,
+    /// How often the derived kernels may be differentiated in turn.
+    pub outer_levels: usize,
     pub cancel: &'a AtomicBool,
 }
 
 impl Request<'_> {
+    fn keeps_rules(&self) -> bool {
+        self.outer_levels > 0
+    }
+
     fn varies(&self, memory: &Memory) -> bool {
         memory.buffer().is_some_and(|buffer| self.buffers.contains(&buffer))
     }

@@ -82,7 +82,7 @@ impl Sweep<'_> {
             place
         });
         // What is not chosen adds nothing. But a zero may have a tangent.
-        let mut is_reached = copier.builder.bool(request.keeps_rules);
+        let mut is_reached = copier.builder.bool(request.keeps_rules());
         for (ty, offset) in step.adjoints[0].1.floats() {
             let seed = copier.get(Cell::Seed(number, offset as u32), ty);
             copier.clear(Cell::Seed(number, offset as u32), ty);
@@ -94,7 +94,7 @@ impl Sweep<'_> {
         let inputs = inputs(&source.kernel.graph, chain);
         let values: Vec<Value> = inputs.iter().map(|(_, input)| copier.value(*input)).collect();
         copier.builder.begin_if(is_reached, span);
-        inline(&mut copier.builder, &step.kernel, &values, &buffers, request.keeps_rules, request.cancel);
+        inline(&mut copier.builder, &step.kernel, &values, &buffers, request.keeps_rules(), request.cancel);
         copier.builder.end_if();
         for (stage, input) in inputs {
             if let Stage::Argument(offset) = stage {

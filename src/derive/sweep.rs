@@ -260,7 +260,7 @@ impl Sweep<'_> {
             if let Some(address) = self.move_tape(ty, true) {
                 let (source, mut value) = (self.copier.source, self.copier.get(cell, ty));
                 // An outer level takes a tape as one, so the inside of `sin` must not seem to reach its result.
-                if source.request.keeps_rules && matches!(cell, Cell::Kept(old) if !source.activity.matters(old)) {
+                if source.request.keeps_rules() && matches!(cell, Cell::Kept(old) if !source.activity.matters(old)) {
                     value = self.copier.builder.with_slopes(value, []);
                 }
                 self.copier.builder.store(address, value);

@@ -83,7 +83,7 @@ impl Lowering<'_> {
     pub(super) fn derivative(&mut self, op: DerivativeOp, ids: &[ExprId], id: ExprId) -> Lowered {
         let body = self.frame.body.clone();
         let (ty, span, last) = (&body[id].ty, self.user_span(body[id].span), ids.len() - 1);
-        if self.is_host() || !ty.is_plain() || !body[ids[last]].ty.is_plain() {
+        if self.is_host() && op != DerivativeOp::StopGradient || !ty.is_plain() || !body[ids[last]].ty.is_plain() {
             return Err(self.host_only(id));
         }
         let args = self.exprs(ids)?;
@@ -174,9 +174,6 @@ impl Lowering<'_> {
         [x_type, y_type]: [&Type; 2],
         span: Span,
     ) -> Lowered<Vec<Value>> {
-        if x_type.holds(&|part| !part.variants().is_empty() && part.has_floats()) {
-            return Err(DeriveError::Unfit { ty: x_type.clone() }.at(span).into());
-        }
         let (x, y) = (self.holding(Some(&args[1]), x_type, span)?, self.holding(None, y_type, span)?);
         let dx = self.holding(is_forward.then_some(&args[2]), x_type, span)?;
         let dy = self.holding((!is_forward).then_some(&args[2]), y_type, span)?;
@@ -189,8 +186,14 @@ impl Lowering<'_> {
             this.store(&y, &result, y_type, span)
         })?;
         let (keeps_rules, cancel, buffers) = (self.context.derivatives > 0, self.context.cancel, &[x_id.index()]);
-        let request =
-            Request { buffers, inputs: &[], input_count: inputs.len(), sites: &self.sites, keeps_rules, cancel };
+        let request = Request {
+            buffers,
+            inputs: &[],
+            input_count: inputs.len(),
+            sites: &self.sites,
+            outer_levels: self.context.derivatives,
+            cancel,
+        };
         let derived = if is_forward {
             vec![derive::forward(&kernel, request)?.derived]
         } else {
@@ -213,8 +216,14 @@ impl Lowering<'_> {
             );
         }
         self.still_running()?;
-        let (second, second_type) = if is_forward { (dy, y_type) } else { (dx, x_type) };
-        Ok([self.load_scalars(&y, y_type, span)?, self.load_scalars(&second, second_type, span)?].concat())
+        let (primal, shadow, ty) = if is_forward { (&y, dy, y_type) } else { (&x, dx, x_type) };
+        for offset in ty.tags_of_floats() {
+            let ([from, to], byte) =
+                ([primal, &shadow].map(|place| self.moved(place, offset)), &Type::Scalar(Scalar::U8));
+            let tag = self.load(&from, byte, span)?;
+            self.store(&to, &tag, byte, span)?;
+        }
+        Ok([self.load_scalars(&y, y_type, span)?, self.load_scalars(&shadow, ty, span)?].concat())
     }
 
     /// Lowers what `inside` does with `captured` as a kernel of its own. Outside itself it may write only `result`.

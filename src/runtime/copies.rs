@@ -125,7 +125,7 @@ impl Session<'_> {
 
     /// Copies between arrays of one shape on one device, which share no element.
     pub fn copy(&mut self, target: &Array, source: &Array) -> Result<()> {
-        let mut layouts = [*target.layout(), *source.layout()];
+        let mut layouts = [target, source].map(|array| array.layout().at_least_one_axis());
         Layout::collapse(&mut layouts);
         let (size, rank) = (layouts[0].element_size, layouts[0].extents().len());
         // Any type of this size will do, so take the widest word that every address allows.

@@ -151,6 +151,11 @@ impl Layout {
         Layout { rank: self.rank + 1, ..self }
     }
 
+    /// One value becomes an array of one.
+    pub fn at_least_one_axis(self) -> Layout {
+        if self.rank == 0 { self.with_axis(0) } else { self }
+    }
+
     /// Keeps the indices of `range`, which lies inside the axis, at a positive step.
     pub fn narrowed(mut self, axis: usize, range: Range<usize>, step: usize) -> Layout {
         let skipped = range.start as isize * self.strides[axis];

@@ -304,6 +304,15 @@ impl Type {
         })
     }
 
+    /// The offsets of the tags in a plain value that say which of its floats there are.
+    pub fn tags_of_floats(&self) -> Vec<usize> {
+        if !self.holds(&|part| !part.variants().is_empty() && part.has_floats()) {
+            return vec![];
+        }
+        let inner = self.parts().flat_map(|(part, start)| part.tags_of_floats().into_iter().map(move |at| start + at));
+        (!self.variants().is_empty()).then_some(0).into_iter().chain(inner).collect()
+    }
+
     /// The floats of a plain value, with their byte offsets.
     pub fn floats(&self) -> Vec<(Scalar, usize)> {
         self.scalars().into_iter().filter(|(scalar, _)| scalar.is_float()).collect()

@@ -91,7 +91,7 @@ impl Program {
 
     fn derivative(&self, is_reverse: bool, request: Request) -> Result<Derivative> {
         let numbers = |all: &[usize]| Vec::from_iter(all.iter().map(|it| *it as u64).chain([SEPARATOR]));
-        let manner = vec![SEPARATOR, is_reverse.into(), request.keeps_rules.into()];
+        let manner = vec![SEPARATOR, is_reverse.into(), request.outer_levels as u64];
         let words = [manner, numbers(request.buffers), numbers(request.inputs)].concat();
         if let Some(known) = self.derivatives.borrow().get(&words) {
             return known.clone();
@@ -186,9 +186,7 @@ impl Machine<'_> {
     }
 
     fn copy_job(&mut self, target: &Array, source: &Array, element: &Type) -> Result<Job> {
-        let mut layouts = [target, source]
-            .map(|it| *it.layout())
-            .map(|it| if it.extents().is_empty() { it.with_axis(0) } else { it });
+        let mut layouts = [target, source].map(|array| array.layout().at_least_one_axis());
         Layout::collapse(&mut layouts);
         let (rank, mut arguments) = (layouts[0].extents().len(), Arguments::default());
         let scalars = element.scalars().into_iter().map(|(scalar, offset)| (offset as u64) << 8 | scalar as u64);
@@ -245,10 +243,10 @@ impl Machine<'_> {
     }
 
     fn derivative(&mut self, job: &Job, is_reverse: bool, buffers: &[usize], inputs: &[usize]) -> Result<Derivative> {
-        let (keeps_rules, sites, input_count) =
-            (self.tracer.has_levels(), &*job.program.kernel.sites, job.inputs.len());
+        let (outer_levels, sites, input_count) =
+            (self.tracer.levels.len(), &*job.program.kernel.sites, job.inputs.len());
         let cancel = self.session()?.cancel();
-        job.program.derivative(is_reverse, Request { buffers, inputs, input_count, sites, keeps_rules, cancel })
+        job.program.derivative(is_reverse, Request { buffers, inputs, input_count, sites, outer_levels, cancel })
     }
 
     fn run_job(&mut self, job: Job) -> Result<()> {

@@ -121,7 +121,11 @@ impl Machine<'_> {
             DerivativeOp::Jvp | DerivativeOp::Vjp => self.product(op == DerivativeOp::Jvp, args, types, ty, span)?,
             DerivativeOp::StopGradient => self.stop_gradient(&args[0], ty)?,
             DerivativeOp::Varies => Value::Scalar(self.tracer.varies(&args[0]).into()),
-            _ if !self.tracer.is_on() => self.call_value(&args[0], &args[last..], span)?,
+            _ if !self.tracer.is_on() => {
+                let first_own = runtime::next_serial();
+                let y = self.call_value(&args[0], &args[last..], span)?;
+                self.unshared(y, ty, first_own)?
+            }
             _ => self.ruled_step(op, args, types, ty, span)?,
         })
     }

@@ -20,12 +20,11 @@ pub struct Call<'c> {
     pub span: Span,
 }
 
-fn is_unfit(ty: &Type, is_argument: bool) -> bool {
+fn is_unfit(ty: &Type) -> bool {
     ty.holds(&|part| match part {
-        Type::Function(_) | Type::Ref { .. } | Type::Region(_) => true,
-        Type::Array(element, _) | Type::View { element, .. } => is_unfit(element, is_argument),
-        // The tag of a gradient would be zero, whichever variant has the floats.
-        _ => is_argument && !part.variants().is_empty() && (part.has_floats() || !part.is_plain()),
+        // A shadow has no tags.
+        Type::Array(element, _) | Type::View { element, .. } => !element.tags_of_floats().is_empty(),
+        _ => matches!(part, Type::Function(_) | Type::Ref { .. } | Type::Region(_)),
     })
 }
 
@@ -47,7 +46,7 @@ impl Machine<'_> {
         span: Span,
     ) -> Result<Value> {
         let (result, start) = (pair.part(0).or_bug("a product gives no pair").0, self.session()?.origin);
-        if let Some((ty, _)) = [(types[1], true), (result, false)].into_iter().find(|(ty, is_x)| is_unfit(ty, *is_x)) {
+        if let Some(ty) = [types[1], result].into_iter().find(|ty| is_unfit(ty)) {
             return Err(DeriveError::Unfit { ty: ty.clone() }.into());
         }
         let (x, seed) = (self.tree(&args[1], types[1])?, self.tree(&args[2], types[2])?);

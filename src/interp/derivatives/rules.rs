@@ -155,6 +155,15 @@ impl Machine<'_> {
         Ok(Array::clone(self.run_ruled(&rules, call)?.array()))
     }
 
+    /// The result of a ruled call. Its arrays of floats share no storage, as their adjoints cannot.
+    pub(super) fn unshared(&mut self, y: Value, ty: &Type, first_own: u64) -> Result<Value> {
+        if ty.is_plain() {
+            return Ok(y);
+        }
+        let mut y = self.tree(&y, ty)?;
+        self.own_leaves(y.leaves.iter_mut(), first_own).and_then(|()| self.whole(&y))
+    }
+
     fn moved(&mut self, array: &Value, device: &Arc<Device>, rules: &Rules) -> Result<Value> {
         Ok(Value::Array(Arc::new(self.transfer(array.array(), device, rules.result.element())?)))
     }
@@ -164,12 +173,13 @@ impl Machine<'_> {
         if self.tracer.levels.last().is_some_and(|level| level.tape.is_some() || has_forward_rule) {
             return self.below(|this, level| this.run_ruled_at(level, rules, call)).or_bug("a level has gone");
         }
-        let whole = self.whole(&call.0)?;
-        match &rules.kind {
+        let (whole, first_own) = (self.whole(&call.0)?, runtime::next_serial());
+        let y = match &rules.kind {
             Kind::Checkpoint(_) => self.call_frozen(&pair(&whole)[0], &pair(&whole)[1..], rules.span),
             Kind::Given(f, _) | Kind::Linear(f) => self.call_frozen(f, &pair(&whole)[1..], rules.span),
             Kind::Transfer([_, to]) => self.moved(&pair(&whole)[1], to, rules),
-        }
+        };
+        self.unshared(y?, &rules.result, first_own)
     }
 
     fn run_ruled_at(&mut self, level: &mut Level, rules: &Rules, (mut x, captured): (Tree, usize)) -> Result<Value> {
@@ -177,11 +187,9 @@ impl Machine<'_> {
         let is_forward = level.tape.is_none() && varies == Ok(true);
         let tangents = x.leaves.iter_mut().filter(|_| is_forward).map(|leaf| self.take_tangent(level, leaf));
         let tangents = tangents.collect::<Result<Vec<_>>>()?;
-        let (arguments, first_own) =
-            (x.leaves.iter_mut().map(|leaf| level.end(leaf)).collect(), runtime::next_serial());
+        let arguments = x.leaves.iter_mut().map(|leaf| level.end(leaf)).collect();
         let y = self.run_ruled(rules, (x.clone(), captured))?;
         let mut y = if varies == Ok(false) { return Ok(y) } else { self.tree(&y, &rules.result)? };
-        self.own_leaves(y.leaves.iter_mut(), first_own)?;
         if let Err(error) = &varies {
             y.leaves.iter_mut().for_each(|leaf| level.refuse(leaf, error));
         } else if is_forward {

@@ -9,7 +9,7 @@ use crate::interp::Value;
 use crate::interp::errors::HostError;
 use crate::interp::value::Closure;
 use crate::runtime::Array;
-use crate::types::Type;
+use crate::types::{Scalar, Type};
 use std::sync::Arc;
 
 /// No array has a serial from this on.
@@ -23,7 +23,7 @@ pub struct Tree {
     frame: Value,
     ty: Type,
     pub leaves: Vec<Leaf>,
-    /// The length of each list, and 0 for each handle that an enum lacks.
+    /// The length of each list, and the tag of each enum that holds floats or handles.
     outline: Vec<usize>,
 }
 
@@ -52,10 +52,15 @@ impl<'r> Machine<'r> {
             parts.map(|(part, ty)| with_stack(|| this.map_leaves(part, ty, outline, visit))).collect::<Result<Vec<_>>>()
         };
         Ok(match value {
-            _ if ty.is_plain() => visit(self, value.clone(), ty)?,
-            Value::Unit => {
-                outline.push(0);
-                Value::Unit
+            _ if ty.is_plain() => {
+                outline.extend(ty.tags_of_floats().into_iter().map(|offset| usize::from(value.bytes()[offset])));
+                visit(self, value.clone(), ty)?
+            }
+            Value::Unit => Value::Unit,
+            Value::Parts(parts) if let ([tag, fields @ ..], [_, ..]) = (&parts[..], ty.variants()) => {
+                outline.push(tag.bits() as usize);
+                let fields = all(self, outline, &mut fields.iter().zip(ty.parts().skip(1).map(|it| it.0)))?;
+                Value::Parts([tag.clone()].into_iter().chain(fields).collect())
             }
             _ if ty.rank().is_some() => visit(self, value.clone(), ty)?,
             Value::Parts(parts) => {
@@ -91,11 +96,13 @@ impl<'r> Machine<'r> {
         Ok(Tree { frame, ty: ty.clone(), leaves, outline })
     }
 
-    /// The value of a tree's structure that has these leaves.
+    /// The value of a tree's structure and variants that has these leaves.
     pub(super) fn grown(&mut self, tree: &Tree, leaves: impl IntoIterator<Item = Value>) -> Result<Value> {
-        let mut leaves = leaves.into_iter();
-        self.map_leaves(&tree.frame, &tree.ty, &mut vec![], &mut |_, _, _| {
-            Ok(leaves.next().or_bug("a tree lacks a leaf"))
+        let (mut leaves, byte) = (leaves.into_iter(), &Type::Scalar(Scalar::U8));
+        self.map_leaves(&tree.frame, &tree.ty, &mut vec![], &mut |_, old, ty| {
+            let mut new = leaves.next().or_bug("a tree lacks a leaf");
+            ty.tags_of_floats().into_iter().for_each(|at| new.set_plain_part(at, byte, &old.plain_part(at, byte)));
+            Ok(new)
         })
     }
 
