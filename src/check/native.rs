@@ -141,6 +141,7 @@ natives! {
         ReadBytes = "read_bytes",
         WriteText = "write_text",
         AppendText = "append_text",
+        Beside = "beside",
         Exists = "exists",
         MakeDir = "make_dir",
     }

@@ -7,7 +7,7 @@ use crate::interp::memory::MAX_TEXT_BYTES;
 use crate::interp::{Flow, Machine, Value};
 use crate::runtime::{Array, ArrayWriter, Layout, Running, Session};
 use crate::types::Type;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -40,6 +40,13 @@ impl<'r> Machine<'r> {
             return Err(FileError::Forbidden { path: path.into() }.into());
         }
         Ok(session)
+    }
+
+    /// The folder of the source that `span` is in.
+    fn folder_of(&mut self, span: Span) -> Result<PathBuf> {
+        let program = self.host()?.program.lock();
+        let source = program.sources.get(span.file).or_bug("code runs after its text is freed");
+        Ok(Path::new(&source.name).parent().unwrap_or(Path::new("")).to_owned())
     }
 
     pub(super) fn load(&mut self, path: &str, name: Option<&str>, ty: &Type) -> Result<Array> {
@@ -98,6 +105,10 @@ impl<'r> Machine<'r> {
                 return Ok(Value::Array(Arc::new(
                     new.writer.or_bug("a read succeeded with no array").finish(session)?,
                 )));
+            }
+            FileOp::Beside => {
+                let whole = self.folder_of(span)?.join(path).to_string_lossy().into_owned();
+                return self.make_room_for_text(whole.len(), whole.len(), span).map(|()| Value::of_text(whole));
             }
             FileOp::Exists => return Ok(Value::Scalar(path.exists().into())),
             FileOp::WriteText => or_interrupted(plain::write_text(path, args[1].text(), cancel), cancel)?,
