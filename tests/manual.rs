@@ -10,9 +10,25 @@ use support::manual::{Block, blocks};
 /// The lines of a transcript whose figures depend on the machine.
 const VARYING: [&str; 7] = ["compile ", "run ", "geometry ", "lanes ", "prefetches ", "code ", "registers "];
 
-fn run_commands(text: &str) -> Result<(), Failed> {
+fn path_with_gk() -> Result<String, Failed> {
     let binaries = Path::new(env!("CARGO_BIN_EXE_gk")).parent().unwrap();
-    let path = format!("{}:{}", binaries.display(), std::env::var("PATH")?);
+    Ok(format!("{}:{}", binaries.display(), std::env::var("PATH")?))
+}
+
+/// Sets Neovim up with `settings`, and edits a file in it.
+fn edit_in_neovim(settings: &str) -> Result<(), Failed> {
+    let home = tempfile::tempdir()?;
+    std::fs::write(home.path().join("init.lua"), settings)?;
+    let mut neovim = Command::new("nvim");
+    neovim.args(["--headless", "-u", "init.lua", "-l"]).arg(support::in_repository("tests/editors/neovim.lua"));
+    neovim
+        .envs(["XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"].map(|name| (name, home.path())));
+    support::output(neovim.current_dir(&home).env("PATH", path_with_gk()?));
+    Ok(())
+}
+
+fn run_commands(text: &str) -> Result<(), Failed> {
+    let path = path_with_gk()?;
     // The command that runs the tests is the one that is running.
     for line in text.lines().filter(|line| !line.starts_with("cargo test --all-features")) {
         let mut shell = Command::new("sh");
@@ -43,15 +59,18 @@ fn replay(text: &str) -> Result<(), Failed> {
 fn trial(Block { name, language, text }: Block) -> Option<Trial> {
     let lacks_mpi = text.contains("mpiexec") && !support::tries_mpi();
     let lacks_nvrtc = text.contains("on a GPU") && !support::tries_nvrtc();
+    let lacks_neovim = language == "lua" && !support::tries_neovim();
     let trial = match &*language {
         "gk" => return None,
         "rust" if name.starts_with("embedding") || name.starts_with("clusters") => return None,
         "text" if name.starts_with("architecture") => return None,
+        "toml" if name.starts_with("editors") => return None,
+        "lua" => Trial::test(name, move || edit_in_neovim(&text)),
         "sh" => Trial::test(name, move || run_commands(&text)),
         "console" => Trial::test(name, move || replay(&text)),
         _ => Trial::test(name, move || Err(format!("no test runs this `{language}` block").into())),
     };
-    Some(trial.with_ignored_flag(lacks_mpi || lacks_nvrtc))
+    Some(trial.with_ignored_flag(lacks_mpi || lacks_nvrtc || lacks_neovim))
 }
 
 fn main() -> std::process::ExitCode {

@@ -80,6 +80,11 @@ impl Cache {
         self.instances.entry(def.serial).or_default().entry(args).or_insert_with_key(create).clone()
     }
 
+    /// Whether it has an instance.
+    pub fn is_used(&self, def: &Def) -> bool {
+        self.instances.get(&def.serial).is_some_and(|instances| !instances.is_empty())
+    }
+
     pub fn all_instances(&self) -> impl Iterator<Item = &Arc<Instance>> {
         self.instances.values().flat_map(Instances::values)
     }

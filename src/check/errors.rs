@@ -324,6 +324,7 @@ errors! {
             .help("widen the elements first, as in `a as i32`");
         SharedHandle { count: usize } => ("all {count} elements share the arrays and lists of this one value")
             .help("write each element out, or `push` them to a `Vec` in a loop");
+        InUnusedGeneric { name: Name } => .note(format!("this becomes an error once something uses `{name}`"));
         NeverUsed { name: Name } => ("the variable `{name}` is never used").help(format!("remove it, or call it `_{name}`"));
     }
 }

@@ -36,7 +36,7 @@ pub struct UndoLog {
     pub replaced: Vec<Arc<Def>>,
     /// The functions that it calls although a later one has superseded them.
     pub revived: Vec<u64>,
-    /// Its text, and that of each import that did not parse, which an error shows.
+    /// Its text.
     pub(super) texts: Vec<FileId>,
     /// The names whose meaning it changed.
     changed: Vec<Arc<str>>,
@@ -61,24 +61,40 @@ impl Program {
         globals: Globals,
         validate: impl FnOnce(&mut Program, &Script) -> Vec<Diagnostic>,
     ) -> Result<Script, Vec<Diagnostic>> {
+        self.start_input(module, file);
+        let statements = self.parse(file)?;
+        self.check_statements(module, file, &statements, globals, validate)
+    }
+
+    pub(super) fn start_input(&mut self, module: ModuleId, file: FileId) {
         let state = self.module_mut(module);
         state.start_undo_log();
         state.undo.texts.push(file);
-        let statements = self.parse(file)?;
+    }
+
+    pub(super) fn check_statements(
+        &mut self,
+        module: ModuleId,
+        file: FileId,
+        statements: &[ast::Stmt],
+        globals: Globals,
+        validate: impl FnOnce(&mut Program, &Script) -> Vec<Diagnostic>,
+    ) -> Result<Script, Vec<Diagnostic>> {
         let has_items = statements.iter().any(|statement| matches!(statement, ast::Stmt::Item(_)));
         self.top_level_names =
             statements.iter().filter_map(ast::Stmt::variable).map(|name| name.text.clone()).collect();
-        let defs = if has_items { self.add_items(module, &statements) } else { vec![] };
+        let defs = if has_items { self.add_items(module, statements) } else { vec![] };
 
         let roots: Vec<Arc<Instance>> = defs.iter().filter_map(|def| self.check_item(def)).collect();
         let tests = roots.iter().filter(|root| root.def.is_test()).cloned().collect();
         let start = Span::new(file, 0, 0);
-        let script = Checker::new(self, module, start).script(&statements, globals);
+        let script = Checker::new(self, module, start).script(statements, globals);
         let called = script.iter().flat_map(|script| script.body.all_callees());
         self.check_reachable(roots.into_iter().chain(called).collect());
         let checked = std::mem::take(&mut self.newly_checked);
         self.errors.extend(script.as_ref().and_then(|script| execution_space::block_operation_on_host(&script.body)));
         let mut warnings = std::mem::take(&mut self.warnings);
+        warnings.extend(self.unknown_in_unused_generics(&defs));
         self.take_errors()?;
 
         let script = Script { tests, checked, ..script.or_bug("a script is refused with no error") };

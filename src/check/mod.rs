@@ -21,12 +21,13 @@ mod instance;
 mod modules;
 pub mod native;
 mod overloads;
+pub mod resolve;
 pub mod tree;
 mod warnings;
 
 pub use application::{RustCall, RustCallee};
 #[cfg(feature = "cli")]
-pub use body::OPERATOR_FUNCTIONS;
+pub use body::{Notes, OPERATOR_FUNCTIONS};
 pub use errors::{RustCallError, Warning};
 pub use execution_space::closures_in_kernels;
 pub use given::{Given, RustArg};
@@ -83,6 +84,9 @@ pub struct Program {
     generic_instances: usize,
     /// The top-level variables of the input being checked, which items cannot see.
     top_level_names: FxHashSet<Arc<str>>,
+    /// Where to note what is inferred, while an editor's file is checked.
+    #[cfg(feature = "cli")]
+    notes: Option<Notes>,
 }
 
 /// A top-level variable that an earlier input left.
@@ -113,6 +117,8 @@ impl Program {
             newly_checked: Vec::new(),
             generic_instances: 0,
             top_level_names: FxHashSet::default(),
+            #[cfg(feature = "cli")]
+            notes: None,
         }
     }
 
@@ -121,7 +127,9 @@ impl Program {
     }
 
     fn parse(&self, file: FileId) -> Result<Vec<ast::Stmt>, Vec<Diagnostic>> {
-        syntax::parse(file, self.text(file)).map_err(|error| vec![error])
+        let (statements, mut errors) = syntax::parse_with_recovery(file, self.text(file));
+        errors.truncate(MAX_ERRORS);
+        if errors.is_empty() { Ok(statements) } else { Err(errors) }
     }
 
     /// Ends a run of the checker. It gives the errors in the order of the source, each place once. If there are any,
@@ -139,6 +147,10 @@ impl Program {
         }
         self.cache.roll_back();
         let mut errors = std::mem::take(&mut self.errors);
+        if errors.iter().any(syntax::is_syntax_error) {
+            // The others may come from what the parser skipped.
+            errors.retain(syntax::is_syntax_error);
+        }
         errors.sort_by_key(|error| error.span);
         errors.dedup_by_key(|error| error.span);
         errors.truncate(MAX_ERRORS);

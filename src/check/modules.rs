@@ -123,6 +123,8 @@ pub struct Module {
     pub folder: PathBuf,
     pub items: FxHashMap<Arc<str>, Vec<Arc<Def>>>,
     pub imports: Vec<Import>,
+    /// What the `use` with a path at each place has imported.
+    sites: Vec<(Span, ModuleId)>,
     /// For each name, the names of the items that have looked it up.
     pub(super) users: FxHashMap<Arc<str>, FxHashSet<Arc<str>>>,
     pub undo: UndoLog,
@@ -216,7 +218,11 @@ impl Program {
                 ast::ItemKind::Use { alias } => match self.import(module, &item.name, depth, &mut imported) {
                     Ok(other) => {
                         let import = (alias.as_ref().map(|name| name.text.clone()), other);
-                        let imports = &mut self.module_mut(module).imports;
+                        let Module { imports, sites, .. } = self.module_mut(module);
+                        if sites.last().is_some_and(|(span, _)| span.file != item.span.file) {
+                            sites.clear();
+                        }
+                        sites.push((item.name.span, other));
                         // A later alias hides an earlier one, but the same file again under no name adds nothing.
                         if alias.is_some() || !imports.contains(&import) {
                             imports.push(import);
@@ -255,7 +261,8 @@ impl Program {
             return Ok(module);
         }
         let (id, source) = self.sources.add(&file.display().to_string(), &text);
-        let statements = syntax::parse(id, &source.text).inspect_err(|_| self.module_mut(from).undo.texts.push(id))?;
+        let (statements, errors) = syntax::parse_with_recovery(id, &source.text);
+        self.errors.extend(errors);
         let folder = file.parent().unwrap_or(Path::new("")).to_owned();
         let module = self.add_module(Module { folder, path: Some(identity.clone()), ..Module::default() });
         self.module_mut(module).undo.texts.push(id);
@@ -297,6 +304,31 @@ impl Program {
         }
         let defs = |id: ModuleId| self.module(id).items.get(name).into_iter().flatten();
         places.into_iter().flat_map(|(precedence, id)| defs(id).map(move |def| (precedence, def.clone()))).collect()
+    }
+
+    /// What the `use` whose path stands at `path` has imported into `module`, if it is in the latest input that has any.
+    pub fn imported_by(&self, module: ModuleId, path: Span) -> Option<ModuleId> {
+        self.module(module).sites.iter().find(|(span, _)| *span == path).map(|(_, other)| *other)
+    }
+
+    /// The text of an imported file.
+    #[cfg(feature = "cli")]
+    pub fn text_of(&self, import: ModuleId) -> Option<FileId> {
+        self.module(import).undo.texts.first().copied()
+    }
+
+    /// The name and the text of a file of the library.
+    #[cfg(feature = "cli")]
+    pub fn library_file(file: FileId) -> Option<(&'static str, &'static str)> {
+        library::FILES.iter().enumerate().find(|(index, _)| FileId::library(*index) == file).map(|(_, file)| *file)
+    }
+
+    /// The file of the library that has this very text, which is loaded if there is one.
+    #[cfg(feature = "cli")]
+    pub fn library_file_like(&mut self, text: &str) -> Option<FileId> {
+        let (name, index) = library::NAMES.iter().find(|(_, index)| library::FILES[*index].1 == text)?;
+        self.load_library_files(name);
+        Some(FileId::library(*index))
     }
 
     pub fn aliased(&self, module: ModuleId, alias: &str) -> Option<ModuleId> {

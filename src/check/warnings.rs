@@ -71,7 +71,7 @@ pub fn of_body(body: &Body) -> impl Iterator<Item = Diagnostic> {
 
 impl Program {
     /// The warnings that no `#[allow]` silences, in the order of the source, and each place once.
-    pub(super) fn not_allowed(&self, mut warnings: Vec<Diagnostic>) -> Vec<Diagnostic> {
+    pub fn not_allowed(&self, mut warnings: Vec<Diagnostic>) -> Vec<Diagnostic> {
         let mut allowed = FxHashMap::<FileId, Vec<Span>>::default();
         warnings.retain(|warning| {
             let Some(span) = warning.span.filter(|span| !span.in_library()) else { return false };

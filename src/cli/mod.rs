@@ -1,9 +1,11 @@
 //! The `gk` command. It uses only the public API, and `engine::unstable`.
 
+mod lsp;
 mod pes;
 mod profile;
 mod repl;
 mod script_help;
+mod scripts;
 mod terminal;
 mod tests;
 
@@ -52,17 +54,35 @@ enum Command {
         #[arg(value_name = "NAME=VALUE", value_parser = pair)]
         params: Vec<(String, String)>,
     },
-    /// Check a script without running it
+    /// Check scripts without running them
     Check {
-        file: PathBuf,
+        /// Files, and folders of .gk files [default: the current folder]
+        paths: Vec<PathBuf>,
         /// Fail if there is a warning
         #[arg(long)]
         strict: bool,
     },
-    /// Run the `test` blocks of files, and of all .gk files in folders
+    /// Run the `test` blocks of scripts
     Test {
-        #[arg(required = true)]
+        /// Files, and folders of .gk files [default: the current folder]
         paths: Vec<PathBuf>,
+        /// Run only the tests whose titles contain this text
+        #[arg(long, value_name = "TEXT")]
+        filter: Option<String>,
+    },
+    /// Format scripts in place
+    Fmt {
+        /// Files, and folders of .gk files [default: the current folder]
+        paths: Vec<PathBuf>,
+        /// Change nothing: list the files that are not formatted, and fail if there is any
+        #[arg(long)]
+        check: bool,
+    },
+    /// Serve an editor, by the Language Server Protocol on standard input and output
+    Lsp {
+        /// Some editors always add this
+        #[arg(long, hide = true)]
+        stdio: bool,
     },
     /// Show a kernel's code, for contiguous and aligned views
     Emit {
@@ -147,12 +167,6 @@ fn warn(warning: &str) {
     complain(format_args!("warning: {warning}"));
 }
 
-fn check(script: &crate::Script, is_strict: bool) -> Result<(), Failed> {
-    let warnings = script.module().warnings();
-    warnings.iter().for_each(|warning| warn(&warning.to_string()));
-    if is_strict && !warnings.is_empty() { Err(fail(REFUSED, "`--strict` allows no warning")) } else { Ok(()) }
-}
-
 fn build(builder: Builder) -> Result<Engine, Error> {
     builder.build().inspect(|engine| crate::unstable::watch_loads(engine, terminal::show_progress))
 }
@@ -192,8 +206,10 @@ fn perform(
         _ if pes.is_some() => Err(fail(REFUSED, "`--pes` is for running a script: `gk run FILE --pes N`")),
         _ if profile => Err(fail(REFUSED, "`--profile` is for running a script; the REPL has `:profile`")),
         None => pes::take_part(|_| repl::run(settings())),
-        Some(Command::Check { file, strict }) => check(&checker()?.check_file(file)?, strict),
-        Some(Command::Test { paths }) => pes::take_part(|_| tests::run(&runner()?, &paths)),
+        Some(Command::Check { paths, strict }) => scripts::check(&checker()?, &paths, strict),
+        Some(Command::Test { paths, filter }) => pes::take_part(|_| tests::run(&runner()?, &paths, filter.as_deref())),
+        Some(Command::Fmt { paths, check }) => scripts::format(&checker()?, &paths, check),
+        Some(Command::Lsp { stdio: _ }) => lsp::run(),
         Some(Command::Emit { file, kernel, values, to }) => {
             let target = [Target::Ir, Target::Cuda, Target::Ptx, Target::Asm][to as usize];
             say(checker()?.check_file(file)?.emit(&kernel, &borrowed(&values), target)?.trim_end())
@@ -214,8 +230,29 @@ fn perform(
     }
 }
 
+/// Refuses a first argument that looks more like a command than like a script, and is neither.
+fn refuse_unknown_command(file: Option<&PathBuf>) -> Result<(), Failed> {
+    let is_word = |text: &&str| text.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_'));
+    let is_no_file = |file: &&PathBuf| file.metadata().map_or(true, |found| found.is_dir());
+    let Some(word) = file.filter(is_no_file).and_then(|file| file.to_str()).filter(is_word) else { return Ok(()) };
+    let options = Options::command();
+    let similar = crate::unstable::closest(word, options.get_subcommands().map(clap::Command::get_name));
+    let similar = similar.or_else(|| (word == "format").then(|| "fmt".into()));
+    let help = similar.map_or("`gk --help` lists the commands".into(), |name| format!("did you mean `gk {name}`?"));
+    Err(fail(REFUSED, format_args!("`{word}` is neither a command nor a file\n  = help: {help}")))
+}
+
 fn start(args: &[OsString], program: Option<Vec<OsString>>) -> Result<(), Failed> {
-    match Options::try_parse_from(args) {
+    let parsed = Options::try_parse_from(args);
+    match &parsed {
+        Ok(options) => refuse_unknown_command(options.file.as_ref())?,
+        // What follows a misspelt command is wrong for a script, and would get the blame.
+        Err(_) => {
+            let lenient = Options::command().ignore_errors(true).try_get_matches_from(args).ok();
+            refuse_unknown_command(lenient.as_ref().and_then(|matches| matches.get_one("file")))?
+        }
+    }
+    match parsed {
         Ok(options) => perform(options, program),
         Err(error) => match script_help::script_asked_about(args) {
             Some(file) => script_help::show(&file, &checker()?.check_file(&file)?),

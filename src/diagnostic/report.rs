@@ -50,6 +50,15 @@ impl Sources {
 }
 
 impl Diagnostic {
+    /// All its words, for a reader who has the source in view, and the other places that take part.
+    #[cfg(feature = "cli")]
+    pub fn in_plain_words(&self) -> (String, Vec<(Span, String)>) {
+        let wording = self.wording();
+        let notes = wording.notes.iter().map(|note| format!("note: {note}"));
+        let lines = [wording.message, wording.label].into_iter().filter(|line| !line.is_empty()).chain(notes);
+        (lines.chain(wording.help.map(|help| format!("help: {help}"))).collect::<Vec<_>>().join("\n"), wording.related)
+    }
+
     pub fn report(&self, sources: &Sources, color: bool) -> Report {
         let wording = self.wording();
         let related = wording.related.into_iter().filter_map(|(span, role)| Some((sources.location(span)?, role)));

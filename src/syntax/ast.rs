@@ -321,3 +321,9 @@ pub struct Space {
     pub axes: Vec<Clause>,
     pub threads: Option<Vec<Clause>>,
 }
+
+impl Space {
+    pub fn clauses(&self) -> impl Iterator<Item = &Clause> {
+        self.axes.iter().chain(self.threads.iter().flatten())
+    }
+}

@@ -2,7 +2,7 @@
 
 use super::MAX_SOURCE_BYTES;
 use super::lexer::MAX_OPEN_BRACKETS;
-use crate::diagnostic::{bug, errors};
+use crate::diagnostic::{Span, bug, errors};
 use std::fmt;
 use std::sync::Arc;
 
@@ -36,6 +36,9 @@ errors! {
         TooLong { bytes: usize } => ("this source is {bytes} bytes long, and the limit is {MAX_SOURCE_BYTES}");
         UnexpectedEnd { expected: Expected } => ("expected {expected}, found the end of the text");
         UnexpectedToken { expected: Expected, found: String } => ("expected {expected}, found `{found}`");
+        UnclosedBrace { outside: Span } => ("this `{{` is never closed")
+            .related(*outside, "by its indentation, this line is outside it");
+        FormattedTooLong => ("once formatted, this source would be over the limit of {MAX_SOURCE_BYTES} bytes");
         MissingSemicolon => .help("is a `;` missing at the end of the statement before?");
         OnlyInRust { instead: &'static str } => .help(*instead);
         ReservedWord { word: String } => .help(format!("`{word}` is a reserved word"));

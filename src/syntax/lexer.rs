@@ -65,6 +65,22 @@ pub enum Token<'s> {
     #[expect(dead_code)] HeadMode,
 }
 
+impl Token<'_> {
+    /// The token that closes it, if it is an opening bracket.
+    pub fn closer(&self) -> Option<Token<'static>> {
+        match self {
+            Token::OpenParen => Some(Token::CloseParen),
+            Token::OpenSquare => Some(Token::CloseSquare),
+            Token::OpenBrace => Some(Token::CloseBrace),
+            _ => None,
+        }
+    }
+
+    pub fn is_closer(&self) -> bool {
+        matches!(self, Token::CloseParen | Token::CloseSquare | Token::CloseBrace)
+    }
+}
+
 fn greater<'s>(lexer: &mut Lexer<'s, Token<'s>>) -> AngleStarts {
     match lexer.remainder().as_bytes() {
         [b'>', b'=', ..] => AngleStarts::ShiftAssign,
@@ -180,9 +196,9 @@ pub fn lex(text: &str) -> impl Iterator<Item = (Result<Token<'_>, LexError>, Ran
 pub(super) fn parser_input(text: &str) -> impl Iterator<Item = Result<(usize, Token<'_>, usize), BadToken>> {
     let mut open = 0usize;
     lex(text).filter(|(token, _)| !matches!(token, Ok(Token::Space | Token::Comment))).map(move |(token, range)| {
-        match token {
-            Ok(Token::OpenParen | Token::OpenSquare | Token::OpenBrace) => open += 1,
-            Ok(Token::CloseParen | Token::CloseSquare | Token::CloseBrace) => open = open.saturating_sub(1),
+        match &token {
+            Ok(token) if token.closer().is_some() => open += 1,
+            Ok(token) if token.is_closer() => open = open.saturating_sub(1),
             _ => {}
         }
         let token = if open > MAX_OPEN_BRACKETS { Err(LexError::BracketsTooDeep) } else { token };

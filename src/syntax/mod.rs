@@ -3,7 +3,11 @@
 mod actions;
 pub mod ast;
 mod errors;
+#[cfg(feature = "cli")]
+pub mod format;
 pub mod lexer;
+mod recovery;
+pub mod visit;
 
 pub use errors::LexError;
 
@@ -34,6 +38,22 @@ pub fn parse(file: FileId, text: &str) -> Result<Vec<ast::Stmt>> {
         return Err(SyntaxError::TooLong { bytes: text.len() }.at(Span::new(file, 0, 0)));
     }
     run_parser(file, text).map_err(|failure| diagnose(file, text, failure))
+}
+
+/// The statements of a text, and all its errors. With any, the statements are as much as could be made of it.
+pub fn parse_with_recovery(file: FileId, text: &str) -> (Vec<ast::Stmt>, Vec<Diagnostic>) {
+    match parse(file, text) {
+        Ok(statements) => (statements, vec![]),
+        Err(error) if text.len() > MAX_SOURCE_BYTES => (vec![], vec![error]),
+        Err(first) => {
+            let (statements, errors) = recovery::recover(file, text);
+            (statements, if errors.is_empty() { vec![first] } else { errors })
+        }
+    }
+}
+
+pub fn is_syntax_error(error: &Diagnostic) -> bool {
+    error.facts::<LexError>().next().is_some() || error.facts::<SyntaxError>().next().is_some()
 }
 
 /// Whether `source` is cut short: nothing in it is wrong yet, and it needs more lines.

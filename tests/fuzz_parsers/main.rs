@@ -5,13 +5,15 @@
 //! GK_FUZZ_FIRST     the seed (0)
 //! GK_FUZZ_COUNT     how many inputs each parser gets at least (1500)
 //! GK_FUZZ_SECONDS   how long each runs at least (0)
-//! GK_FUZZ_PARSERS   which run, side by side (source,npy,format)
+//! GK_FUZZ_PARSERS   which run, side by side (source,formatter,editor,npy,format)
 //! GK_FUZZ_FOLDER    where failing inputs are kept, and the latest (gk-fuzz-parsers in the temporary folder)
 //! ```
 
 #[path = "../support/dice.rs"]
 mod dice;
+mod editor;
 mod format;
+mod formatter;
 mod mutate;
 mod npy;
 #[path = "../support/settings.rs"]
@@ -146,8 +148,10 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let folder = setting("FOLDER", std::env::temp_dir().join("gk-fuzz-parsers"));
-    let (names, parsers) =
-        (setting("PARSERS", "source,npy,format".to_owned()), [source::SOURCE, npy::NPY, format::FORMAT]);
+    let (names, parsers) = (
+        setting("PARSERS", "source,formatter,editor,npy,format".to_owned()),
+        [source::SOURCE, formatter::FORMATTER, editor::EDITOR, npy::NPY, format::FORMAT],
+    );
     std::fs::create_dir_all(&folder).unwrap();
     watch::start();
     let failures: u64 = std::thread::scope(|scope| {

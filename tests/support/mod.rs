@@ -1,6 +1,6 @@
 //! What the test programs share: running the binary, and skipping a test whose tool is missing.
 //!
-//! `GK_REQUIRE` lists, with commas, the tools whose absence is a failure instead: `cuda`, `nvrtc`, `mpi`, `numpy`.
+//! `GK_REQUIRE` lists, with commas, the tools whose absence is a failure instead: `cuda`, `nvrtc`, `mpi`, `numpy`, `nvim`.
 
 // Each test program uses only some of this.
 #![allow(dead_code)]
@@ -82,6 +82,11 @@ pub fn tries_numpy() -> bool {
     static FOUND: LazyLock<bool> =
         LazyLock::new(|| succeeds(Command::new("python3").args(["-c", "import numpy, safetensors"])));
     is_required("numpy") || *FOUND
+}
+
+pub fn tries_neovim() -> bool {
+    let is_recent = "+if has('nvim-0.11') | quit | else | cquit | endif";
+    is_required("nvim") || succeeds(Command::new("nvim").args(["--clean", "--headless", is_recent]))
 }
 
 #[cfg(unix)]

@@ -268,6 +268,8 @@ impl Checker<'_> {
     /// The body, unless a part of it has an error.
     pub(super) fn finish(&mut self, name: Arc<str>, span: Span, header: Header, root: ExprId) -> Option<Body> {
         let draft = std::mem::take(&mut self.draft);
+        #[cfg(feature = "cli")]
+        self.take_notes(&draft);
         let callees: Vec<Option<Callee>> = draft.calls.into_iter().map(|call| self.callee(call)).collect();
         let unknown: Vec<bool> =
             draft.nodes.iter().map(|node| self.dependent && self.infer.contains(&node.ty, &Head::Unknown)).collect();

@@ -12,7 +12,7 @@ use crate::types::format::{self, Argument};
 use std::sync::Arc;
 
 /// What takes a format string, and so is no item of the library.
-pub(super) const FORMATTERS: [&str; 5] = ["print", "format", "assert", "eprint", "write"];
+pub const FORMATTERS: [&str; 5] = ["print", "format", "assert", "eprint", "write"];
 
 impl Checker<'_> {
     /// Whether a call of a name that `functions` have is one of a formatter.

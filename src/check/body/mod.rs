@@ -14,6 +14,8 @@ mod members;
 mod messages;
 mod named_arguments;
 mod names;
+#[cfg(feature = "cli")]
+mod notes;
 mod operators;
 mod overloaded_operators;
 mod overloads;
@@ -29,7 +31,10 @@ mod values;
 pub use constants::Constant;
 pub(super) use items::MAX_THREADS;
 pub(super) use matches::MAX_ALTERNATIVES;
+pub(super) use messages::FORMATTERS;
 pub(super) use named_arguments::arranged;
+#[cfg(feature = "cli")]
+pub use notes::Notes;
 #[cfg(feature = "cli")]
 pub use overloaded_operators::OPERATOR_FUNCTIONS;
 

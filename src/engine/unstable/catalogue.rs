@@ -3,7 +3,7 @@
 use super::Workspace;
 use super::errors::ReplError;
 use super::workspace::describe;
-use crate::check::{Def, member_key};
+use crate::check::{Def, ModuleId, Program, member_key};
 use crate::diagnostic::{Sources, Span, closest};
 use crate::engine::scripts::inputs::Variable;
 use crate::engine::{Error, Script};
@@ -26,6 +26,40 @@ const FORMATTERS: [(&str, &str); 5] = [
     ),
 ];
 
+/// The signature and the documentation of a formatter.
+pub(super) fn formatter(name: &str) -> Option<(&'static str, &'static str)> {
+    FORMATTERS.iter().find(|(own, _)| *own == name)?.1.split_once("\n    ")
+}
+
+/// Every word that code in `module` may use, but for variables.
+pub(super) fn words(program: &Program, module: ModuleId) -> Vec<String> {
+    let aliases = program.module(module).imports.iter().filter_map(|(alias, _)| alias.as_deref());
+    let built_in = KEYWORDS.into_iter().chain(Type::built_in_names()).chain(FORMATTERS.map(|(name, _)| name));
+    let names = program.visible_names(module).into_iter().chain(aliases).map(String::from);
+    names.chain(built_in.map(String::from)).collect()
+}
+
+/// The members of each `impl` for a type of this name.
+fn members_of(program: &mut Program, module: ModuleId, ty: &str) -> Vec<Arc<Def>> {
+    let mut members = program.visible_members(module);
+    members.retain(|def| program.owner_name(def).as_deref() == Some(ty));
+    members
+}
+
+/// What may follow `prefix::`.
+pub(super) fn names_after(program: &mut Program, module: ModuleId, prefix: &str) -> Vec<String> {
+    let mut names: Vec<String> = members_of(program, module, prefix).iter().map(|def| def.name().to_string()).collect();
+    if let Some(module) = program.aliased(module, prefix) {
+        names = program.module(module).items.keys().map(|name| name.to_string()).collect();
+    } else if let Some(ty) = Scalar::from_name(prefix) {
+        names.extend(Scalar::CONSTANTS.into_iter().filter(|name| ty.constant(name).is_some()).map(String::from));
+    } else if let Some((_, def)) = program.lookup(module, prefix).iter().find(|(_, def)| def.is_type()) {
+        names.extend(def.variants().iter().map(|variant| variant.name.text.to_string()));
+    }
+    names.retain(|name| !name.starts_with(['_', ':']));
+    names
+}
+
 /// A script's `param`s in order, each with its type, its default as written, and its doc comment.
 pub fn parameters(script: &Script) -> Vec<String> {
     let sources = &script.module.engine.0.program.lock().sources;
@@ -39,18 +73,21 @@ pub fn parameters(script: &Script) -> Vec<String> {
     script.checked.params.iter().map(parameter).collect()
 }
 
-/// An item as it is written, less a function's body, and then its doc comment.
+/// An item as it is written, less a function's body.
+pub(super) fn heading(def: &Def, sources: &Sources) -> String {
+    let owner = def.item.owner.as_ref().map(|owner| format!("{}: ", sources.text(owner.head)));
+    owner.unwrap_or_default() + sources.text(def.signature_span()).trim_end().trim_end_matches(';')
+}
+
+/// Its heading, and then its doc comment.
 fn entry(def: &Def, sources: &Sources) -> String {
-    let span = def.item.span;
-    let head = sources.text(def.signature_span()).trim_end().trim_end_matches(';');
-    let (doc, mut in_example) = (sources.doc_comment(span), false);
+    let (doc, mut in_example) = (sources.doc_comment(def.item.span), false);
     let lines = doc.lines().filter_map(|line| {
         in_example ^= line.starts_with("```");
         let indented = format!("\n{}{line}", if in_example { "        " } else { "    " });
         (!line.starts_with("```")).then(|| if line.is_empty() { "\n".into() } else { indented })
     });
-    let owner = def.item.owner.as_ref().map(|owner| format!("{}: ", sources.text(owner.head)));
-    std::iter::once(owner.unwrap_or_default() + head).chain(lines).collect()
+    std::iter::once(heading(def, sources)).chain(lines).collect()
 }
 
 impl Workspace {
@@ -75,12 +112,9 @@ impl Workspace {
 
     /// Every word that an input may use.
     pub fn names(&self) -> Vec<String> {
-        let program = self.engine().0.program.lock();
-        let aliases = program.module(self.module.id).imports.iter().filter_map(|(alias, _)| alias.as_deref());
-        let built_in = KEYWORDS.into_iter().chain(Type::built_in_names()).chain(FORMATTERS.map(|(name, _)| name));
-        let names = program.visible_names(self.module.id).into_iter().chain(aliases);
-        let names = names.chain(self.inputs.variables.keys().map(|name| &**name)).map(String::from);
-        names.chain(built_in.map(String::from)).collect()
+        let mut names = words(&self.engine().0.program.lock(), self.module.id);
+        names.extend(self.inputs.variables.keys().map(|name| name.to_string()));
+        names
     }
 
     /// The functions that an input may call.
@@ -102,25 +136,12 @@ impl Workspace {
 
     /// The members of each `impl` for a type of this name.
     pub(super) fn members_of(&self, ty: &str) -> Vec<Arc<Def>> {
-        let mut program = self.engine().0.program.lock();
-        let mut members = program.visible_members(self.module.id);
-        members.retain(|def| program.owner_name(def).as_deref() == Some(ty));
-        members
+        members_of(&mut self.engine().0.program.lock(), self.module.id, ty)
     }
 
     /// What may follow `prefix::`.
     pub fn members(&self, prefix: &str) -> Vec<String> {
-        let mut names: Vec<String> = self.members_of(prefix).iter().map(|def| def.name().to_string()).collect();
-        let mut program = self.engine().0.program.lock();
-        if let Some(module) = program.aliased(self.module.id, prefix) {
-            names = program.module(module).items.keys().map(|name| name.to_string()).collect();
-        } else if let Some(ty) = Scalar::from_name(prefix) {
-            names.extend(Scalar::CONSTANTS.into_iter().filter(|name| ty.constant(name).is_some()).map(String::from));
-        } else if let Some((_, def)) = program.lookup(self.module.id, prefix).iter().find(|(_, def)| def.is_type()) {
-            names.extend(def.variants().iter().map(|variant| variant.name.text.to_string()));
-        }
-        names.retain(|name| !name.starts_with(['_', ':']));
-        names
+        names_after(&mut self.engine().0.program.lock(), self.module.id, prefix)
     }
 
     /// All that is known of everything with this name.

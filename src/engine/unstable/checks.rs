@@ -145,16 +145,17 @@ impl<'k> Finder<'k> {
     }
 }
 
-/// A line for each check in `optimised`, in the order of the source.
-pub fn remaining(optimised: &Kernel, unavoidable: &FxHashSet<Check>, sources: &Sources) -> Vec<String> {
+/// Each check in `optimised` and why it is there, in the order of the source.
+pub fn remaining(optimised: &Kernel, unavoidable: &FxHashSet<Check>) -> Vec<(Check, String)> {
     let (definitions, assigned, changed_by_loops, found) = Default::default();
     let mut finder = Finder { kernel: optimised, definitions, assigned, changed_by_loops, unavoidable, found };
     finder.note_definitions(&optimised.body, false);
     finder.walk(&optimised.body, None, None);
-    let line = |((span, what), reason): (Check, Reason)| {
-        let place = sources.locate(span).map(|(file, line, column)| format!("{file}:{line}:{column} "));
-        let quote: String = sources.text(span).lines().next().unwrap_or("").chars().take(LONGEST_QUOTE).collect();
-        format!("{}`{quote}` ({what}): {}", place.unwrap_or_default(), reason.text())
-    };
-    finder.found.into_iter().map(line).collect()
+    finder.found.into_iter().map(|(check, reason)| (check, reason.text())).collect()
+}
+
+pub fn line(&((span, what), ref reason): &(Check, String), sources: &Sources) -> String {
+    let place = sources.locate(span).map(|(file, line, column)| format!("{file}:{line}:{column} "));
+    let quote: String = sources.text(span).lines().next().unwrap_or("").chars().take(LONGEST_QUOTE).collect();
+    format!("{}`{quote}` ({what}): {reason}", place.unwrap_or_default())
 }

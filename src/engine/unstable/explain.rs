@@ -103,7 +103,8 @@ impl Subject<'_> {
 
     fn checks(&self, raw: &Kernel, plan: &Plan, optimised: &Kernel) -> Result<String> {
         let unavoidable = checks::all_checks(&plan.optimise(u64::MAX, self.cancel())?);
-        let lines = checks::remaining(optimised, &unavoidable, &self.engine.0.program.lock().sources);
+        let line = |check| checks::line(check, &self.engine.0.program.lock().sources);
+        let lines: Vec<String> = checks::remaining(optimised, &unavoidable).iter().map(line).collect();
         let mut text = format!("checks: {} of {} left in the kernel", lines.len(), checks::all_checks(raw).len());
         if plan.preconditions() > 0 {
             text += &format!("; the host tests {} at each launch", counted(plan.preconditions(), "condition"));
@@ -123,14 +124,15 @@ impl Subject<'_> {
         Ok(std::iter::once(("geometry", geometry)).chain(findings).collect())
     }
 
-    fn on_gpu(&self) -> Result<Findings> {
+    fn on_gpu(&self, asks_nvrtc: bool) -> Result<Findings> {
         let (_, _, optimised) = self.variant.stages(self.engine, true, self.cancel())?;
         let mut findings = match &self.launched {
             Some(LatestLaunch { device: DeviceKind::Cuda, variant: Some((.., code)), .. }) => code.describe(),
             _ => {
                 let program = cuda::source(&optimised, self.cancel())?;
                 let unknown = |error: Diagnostic| vec![("registers", format!("not known: {error}"))];
-                let resources = cuda::resources(&program.source).unwrap_or_else(unknown);
+                let resources =
+                    if asks_nvrtc { cuda::resources(&program.source).unwrap_or_else(unknown) } else { vec![] };
                 [program.findings, resources, vec![shared_memory(&program.shared)]].concat()
             }
         };
@@ -138,13 +140,30 @@ impl Subject<'_> {
         Ok(findings)
     }
 
-    fn explanation(&self) -> Result<String> {
+    /// What it says of the checks and of each kind of device.
+    fn findings(&self, asks_nvrtc: bool) -> Result<String> {
         let (raw, plan, optimised) = self.variant.stages(self.engine, false, self.cancel())?;
         let failure = |error: Diagnostic| vec![("cannot compile", error.to_string())];
         let cpu = section("on a CPU", self.on_cpu(&optimised).unwrap_or_else(failure));
-        let gpu = section("on a GPU", self.on_gpu().unwrap_or_else(failure));
-        Ok([self.heading(), self.checks(&raw, &plan, &optimised)?, cpu, gpu].join("\n"))
+        let gpu = section("on a GPU", self.on_gpu(asks_nvrtc).unwrap_or_else(failure));
+        Ok([self.checks(&raw, &plan, &optimised)?, cpu, gpu].join("\n"))
     }
+
+    fn explanation(&self) -> Result<String> {
+        Ok(format!("{}\n{}", self.heading(), self.findings(true)?))
+    }
+}
+
+/// The explanation of a variant that has not been launched, without what NVRTC would be slow to add.
+pub(super) fn summary(engine: &Engine, variant: Variant) -> Result<String> {
+    Subject { engine, variant, launched: None, variants: 0, scope: CancelScope::open(&engine.0.runtime) }
+        .findings(false)
+}
+
+/// The checks that stay in a variant that has not been launched, each with its reason.
+pub(super) fn remaining_checks(engine: &Engine, variant: &Variant) -> Result<Vec<(checks::Check, String)>> {
+    let (_, _, optimised) = variant.stages(engine, false, &CancelScope::open(&engine.0.runtime).flag.is_set)?;
+    Ok(checks::remaining(&optimised, &checks::all_checks(&optimised)))
 }
 
 /// A kernel's geometry, remaining checks and resources on each kind of device. No GPU is needed.

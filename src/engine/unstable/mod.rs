@@ -2,17 +2,22 @@
 
 mod catalogue;
 mod checks;
+mod editor;
 mod errors;
 mod explain;
+mod formatting;
 mod history;
 mod probes;
 mod profile;
 mod tokens;
 mod workspace;
 
+pub use crate::diagnostic::closest;
 pub use crate::runtime::Cost;
 pub use catalogue::parameters;
+pub use editor::{Analysis, Origin, Place, Problem, edit_between, identity, library_hash, read_saved};
 pub use explain::explain;
+pub use formatting::{format, format_file};
 pub use probes::{Samples, Timing};
 pub use profile::{Profile, Row, profile};
 pub use tokens::{TokenKind, tokens};

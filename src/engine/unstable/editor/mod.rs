@@ -1,0 +1,254 @@
+//! What an editor asks of a file. Nothing of the file runs but its constants.
+//!
+//! The resolver says what each name means by scope, in all the code. The checker's notes add types, and say which
+//! overload, method or field is meant, wherever the checker has been.
+
+mod completion;
+mod hover;
+mod lines;
+mod problems;
+mod signatures;
+mod symbols;
+
+pub use lines::edit_between;
+pub use problems::Problem;
+
+use crate::check::resolve::{Meaning, Mention, Names};
+use crate::check::{self, Def, ModuleId, Notes, Program, member_key};
+use crate::diagnostic::{Diagnostic, FileId, Span};
+use crate::engine::scripts::ModuleHandle;
+use crate::engine::{Engine, Error};
+use crate::syntax::{self, ast};
+use crate::types::Type;
+use lines::Lines;
+use lsp_types::{Position, Range};
+use rustc_hash::FxHashMap;
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// A file, checked as far as its errors allow.
+pub struct Analysis {
+    handle: Arc<ModuleHandle>,
+    /// Where its names are looked up, which is the library if it is a copy of one of the library's files.
+    module: ModuleId,
+    file: FileId,
+    lines: Lines,
+    statements: Vec<ast::Stmt>,
+    names: Names,
+    notes: Notes,
+    /// `None` if it has errors, or is the library's.
+    script: Option<check::Script>,
+    errors: Vec<Diagnostic>,
+    progress: problems::Progress,
+    other_files: RefCell<FxHashMap<FileId, (Origin, Lines)>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Origin {
+    /// By its [`identity`].
+    File(PathBuf),
+    /// An embedded file, by its name and its text.
+    Library(&'static str, &'static str),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Place {
+    pub origin: Origin,
+    pub range: Range,
+}
+
+/// One path for a file, however it is reached.
+pub fn identity(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
+}
+
+/// The text of a source on disk. It refuses a pipe, which might never answer.
+pub fn read_saved(path: &Path) -> std::io::Result<String> {
+    if !path.metadata()?.is_file() {
+        return Err(std::io::Error::other("it is not a plain file"));
+    }
+    let read = crate::engine::scripts::source::read_source(path);
+    read.map(|(_, text)| text).map_err(|error| std::io::Error::other(error.to_string()))
+}
+
+/// Tells this version of the library from any other.
+pub fn library_hash() -> String {
+    let mut hasher = blake3::Hasher::new();
+    (0..)
+        .map_while(|index| Program::library_file(FileId::library(index)))
+        .for_each(|(_, text)| _ = hasher.update(text.as_bytes()));
+    hasher.finalize().to_hex()[..16].into()
+}
+
+/// The struct, enum or list that a type is, or whose elements it holds: its name, and the module that defines it.
+fn owner_of(ty: &Type) -> Option<(&str, ModuleId)> {
+    match ty {
+        Type::Record(record) => record.name.as_ref().map(|name| (&*name.name, ModuleId(name.origin))),
+        Type::List(_) => Some(("Vec", ModuleId::LIBRARY)),
+        Type::Ref { .. } | Type::Array(..) | Type::View { .. } => owner_of(ty.element()),
+        _ => None,
+    }
+}
+
+impl Analysis {
+    /// The engine must hold no other analysis, or it would take the imports that they share as checked already.
+    pub fn new(engine: &Engine, path: &Path, text: &str) -> Result<Analysis, Error> {
+        let handle = ModuleHandle::new(engine);
+        engine.enter(|| {
+            let mut program = engine.0.program.lock();
+            let (module, file, statements, notes, checked) = match program.library_file_like(text) {
+                Some(file) => {
+                    let statements = syntax::parse(file, program.text(file))?;
+                    (ModuleId::LIBRARY, file, statements, Notes::default(), Err(vec![]))
+                }
+                None => {
+                    let (file, _) = program.sources.add(&path.display().to_string(), text);
+                    program.set_folder(handle.id, path.parent().unwrap_or(Path::new("")));
+                    let (statements, notes, checked) = program.check_for_editor(handle.id, file);
+                    (handle.id, file, statements, notes, checked)
+                }
+            };
+            let (names, lines) =
+                (program.resolve(module, &statements), Lines::new(program.text(file), text.starts_with('\u{feff}')));
+            let (script, errors) = checked.map_or_else(|errors| (None, errors), |script| (Some(script), vec![]));
+            let (handle, (progress, other_files)) = (handle.clone(), Default::default());
+            Ok(Analysis {
+                handle,
+                module,
+                file,
+                lines,
+                statements,
+                names,
+                notes,
+                script,
+                errors,
+                progress,
+                other_files,
+            })
+        })
+    }
+
+    fn engine(&self) -> &Engine {
+        &self.handle.engine
+    }
+
+    /// Answers a question, with a broken invariant as an error.
+    fn ask<T>(&self, answer: impl FnOnce(&mut Program) -> T) -> Result<T, Error> {
+        self.engine().enter(|| Ok(answer(&mut self.engine().0.program.lock())))
+    }
+
+    fn items(&self) -> impl Iterator<Item = &ast::Item> {
+        self.statements.iter().filter_map(|it| if let ast::Stmt::Item(item) = it { Some(&**item) } else { None })
+    }
+
+    fn imports(&self) -> impl Iterator<Item = &ast::Item> {
+        self.items().filter(|item| matches!(item.kind, ast::ItemKind::Use { .. }))
+    }
+
+    /// Whether a change to another file can change it.
+    pub fn has_imports(&self) -> bool {
+        self.imports().next().is_some()
+    }
+
+    fn range(&self, span: Span) -> Range {
+        self.lines.range(span.start, span.end)
+    }
+
+    /// `None` for what has no source, such as the application's own types.
+    fn place(&self, program: &Program, span: Span) -> Option<Place> {
+        let (source, mut files) = (program.sources.get(span.file)?, self.other_files.borrow_mut());
+        let (origin, lines) = files.entry(span.file).or_insert_with(|| {
+            let library = Program::library_file(span.file).map(|(name, text)| Origin::Library(name, text));
+            (
+                library.unwrap_or_else(|| Origin::File(identity(Path::new(&source.name)))),
+                Lines::new(&source.text, false),
+            )
+        });
+        let lines = if span.file == self.file { &self.lines } else { lines };
+        Some(Place { origin: origin.clone(), range: lines.range(span.start, span.end) })
+    }
+
+    /// The name at a position, or else the one that ends there.
+    fn mention_at(&self, position: Position) -> Option<&Mention> {
+        let at = self.lines.offset(position) as u32;
+        let written = || self.names.mentions.iter().filter(|it| it.name.span.start < it.name.span.end);
+        let within = written().find(|it| (it.name.span.start..it.name.span.end).contains(&at));
+        within.or_else(|| written().find(|it| it.name.span.end == at))
+    }
+
+    /// All that a name may mean, by the types of what it follows, but whatever the arguments of its call are.
+    fn candidates(&self, program: &mut Program, Mention { name, meaning, .. }: &Mention) -> Meaning {
+        let owner = |span: &Span| self.notes.expressions.get(span).map(owner_of);
+        let mut all = |key: &str| Vec::from_iter(program.lookup(self.module, key).into_iter().map(|(_, def)| def));
+        match meaning {
+            Meaning::Field { base } => {
+                let Some((ty, home)) = owner(base).flatten() else { return Meaning::Other };
+                let types = program.lookup(home, ty).into_iter().map(|(_, def)| def).filter(|def| def.is_type());
+                Meaning::Items(types.collect()).field(&name.text)
+            }
+            Meaning::Method { receiver } => {
+                let (mut functions, any_members) = (all(&name.text), all(&member_key(&name.text)));
+                functions.retain(|def| def.function().is_some());
+                let members = match owner(receiver) {
+                    Some(owner) => owner.map_or(vec![], |owner| program.members_named(self.module, owner, &name.text)),
+                    None => [any_members, std::mem::take(&mut functions)].concat(),
+                };
+                Meaning::of_items(members).or(Meaning::of_items(functions)).unwrap_or(Meaning::Other)
+            }
+            other => other.clone(),
+        }
+    }
+
+    /// The functions that the checker has chosen for the call that a name heads.
+    fn chosen(&self, mention: &Mention) -> Vec<Arc<Def>> {
+        let called = self.notes.calls.get(&mention.whole).into_iter().flatten();
+        called.filter(|def| *def.name() == mention.name.text).cloned().collect()
+    }
+
+    /// What a name means, as exactly as is known.
+    fn meaning(&self, program: &mut Program, mention: &Mention) -> Meaning {
+        if let Meaning::Argument(call) = mention.meaning {
+            let callee = self.meaning(program, &self.names.mentions[self.names.calls[call].callee]);
+            let Meaning::Items(defs) = callee else { return Meaning::Other };
+            let param = |def: &Arc<Def>| {
+                let param = def.function()?.params.iter().find(|param| param.name.text == mention.name.text)?;
+                Some(Meaning::Part(def.clone(), param.name.span))
+            };
+            return defs.iter().find_map(param).unwrap_or(Meaning::Other);
+        }
+        Meaning::of_items(self.chosen(mention)).unwrap_or_else(|| self.candidates(program, mention))
+    }
+
+    fn declarations(&self, program: &mut Program, mention: &Mention) -> Vec<Place> {
+        let spans = match self.meaning(program, mention) {
+            Meaning::Variable(index) => vec![self.names.variables[index].name.span],
+            Meaning::Items(defs) => defs.iter().map(|def| def.item.name.span).collect(),
+            Meaning::Part(_, span) => vec![span],
+            Meaning::Import(module) => Vec::from_iter(program.text_of(module).map(|file| Span::new(file, 0, 0))),
+            Meaning::Field { .. } | Meaning::Method { .. } | Meaning::Argument(_) => vec![],
+            Meaning::Other | Meaning::Unknown(_) => vec![],
+        };
+        spans.into_iter().filter_map(|span| self.place(program, span)).collect()
+    }
+
+    /// Where the name at a position is declared. It has several places if it may be any of some overloads.
+    pub fn definitions(&self, position: Position) -> Result<Vec<Place>, Error> {
+        self.ask(|program| self.mention_at(position).map_or(vec![], |mention| self.declarations(program, mention)))
+    }
+
+    /// The name at a position, and whether other files can use it.
+    pub fn name_at(&self, position: Position) -> Option<(String, bool)> {
+        self.mention_at(position).map(|it| (it.name.text.to_string(), !matches!(it.meaning, Meaning::Variable(_))))
+    }
+
+    /// Where this file has `name` with one of these declarations, in order.
+    pub fn references(&self, name: &str, declarations: &[Place]) -> Result<Vec<Place>, Error> {
+        self.ask(|program| {
+            let named = self.names.mentions.iter().filter(|mention| *mention.name.text == *name);
+            let meant = named.filter(|it| self.declarations(program, it).iter().any(|own| declarations.contains(own)));
+            let spans: std::collections::BTreeSet<Span> = meant.map(|mention| mention.name.span).collect();
+            spans.into_iter().filter_map(|span| self.place(program, span)).collect()
+        })
+    }
+}
