@@ -5,6 +5,8 @@ use lsp_types::{Position, Range, TextEdit};
 pub struct Lines {
     text: String,
     starts: Vec<usize>,
+    /// The place of each character outside ASCII, and how many more bytes than code units the text has up to its end.
+    wide: Vec<(usize, usize)>,
     /// Whether the editor's first line starts with a byte order mark, which `text` lacks.
     has_mark: bool,
 }
@@ -12,7 +14,12 @@ pub struct Lines {
 impl Lines {
     pub fn new(text: &str, has_mark: bool) -> Lines {
         let ends = text.match_indices(['\n', '\r']).filter(|(at, _)| !text[*at..].starts_with("\r\n"));
-        Lines { starts: [0].into_iter().chain(ends.map(|(at, _)| at + 1)).collect(), text: text.into(), has_mark }
+        let wide = text.char_indices().filter(|(_, c)| !c.is_ascii()).scan(0, |excess, (at, c)| {
+            *excess += c.len_utf8() - c.len_utf16();
+            Some((at, *excess))
+        });
+        let starts = [0].into_iter().chain(ends.map(|(at, _)| at + 1)).collect();
+        Lines { text: text.into(), starts, wide: wide.collect(), has_mark }
     }
 
     pub fn text(&self) -> &str {
@@ -30,11 +37,15 @@ impl Lines {
         self.text[start..].find(is_reached).map_or(self.text.len(), |len| start + len)
     }
 
+    /// How many code units come before a byte.
+    fn units(&self, offset: usize) -> usize {
+        offset - self.wide[..self.wide.partition_point(|(at, _)| *at < offset)].last().map_or(0, |(_, excess)| *excess)
+    }
+
     fn position(&self, offset: usize) -> Position {
         let offset = self.text.floor_char_boundary(offset);
         let line = self.starts.partition_point(|start| *start <= offset) - 1;
-        let units =
-            self.text[self.starts[line]..offset].encode_utf16().count() + usize::from(self.has_mark && line == 0);
+        let units = self.units(offset) - self.units(self.starts[line]) + usize::from(self.has_mark && line == 0);
         Position::new(line as u32, units as u32)
     }
 
