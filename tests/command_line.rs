@@ -180,6 +180,7 @@ fn each_syntax_error_is_reported_once() {
         );
     }
     assert_eq!(lines_with_errors("fn f() {\n    let a = ;\n    let b = 1;\n    b +;\n}"), [2, 4]);
+    assert_eq!(lines_with_errors("#[fast] a;\n);\nlet b = { 1 } let c = 2;"), [2, 3]);
     assert_eq!(lines_with_errors(&"let = 1;\n".repeat(100_000)), Vec::from_iter(1..=20));
 }
 

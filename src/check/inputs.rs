@@ -110,7 +110,7 @@ impl Program {
     }
 
     /// Adds an input's items and imports in place of those that they redefine. Gives all the new items.
-    fn add_items(&mut self, module: ModuleId, statements: &[ast::Stmt]) -> Vec<Arc<Def>> {
+    pub(super) fn add_items(&mut self, module: ModuleId, statements: &[ast::Stmt]) -> Vec<Arc<Def>> {
         let first_new = next_serial();
         let defs = self.declare(module, statements, 0);
         let defined: Vec<_> = defs.iter().filter(|def| def.module == module && !def.is_test()).cloned().collect();
@@ -171,7 +171,7 @@ impl Program {
     }
 
     /// Checks what can be checked of an item that nothing may use, and gives the instance to check of a function.
-    fn check_item(&mut self, def: &Arc<Def>) -> Option<Arc<Instance>> {
+    pub(super) fn check_item(&mut self, def: &Arc<Def>) -> Option<Arc<Instance>> {
         let span = def.item.name.span;
         Checker::for_item(self, def, span, 0).item(def);
         if def.is_test() {

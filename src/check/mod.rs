@@ -27,7 +27,7 @@ mod warnings;
 
 pub use application::{RustCall, RustCallee};
 #[cfg(feature = "cli")]
-pub use body::{Notes, OPERATOR_FUNCTIONS};
+pub use body::{Coverage, Notes, OPERATOR_FUNCTIONS};
 pub use errors::{RustCallError, Warning};
 pub use execution_space::closures_in_kernels;
 pub use given::{Given, RustArg};

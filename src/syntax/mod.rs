@@ -46,7 +46,8 @@ pub fn parse_with_recovery(file: FileId, text: &str) -> (Vec<ast::Stmt>, Vec<Dia
         Ok(statements) => (statements, vec![]),
         Err(error) if text.len() > MAX_SOURCE_BYTES => (vec![], vec![error]),
         Err(first) => {
-            let (statements, errors) = recovery::recover(file, text);
+            let (statements, errors) =
+                recovery::recover(file, text, first.span.or_bug("a syntax error has no place").start as usize);
             (statements, if errors.is_empty() { vec![first] } else { errors })
         }
     }

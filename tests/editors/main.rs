@@ -92,6 +92,19 @@ fn a_kernel_shows_the_checks_that_remain() {
 }
 
 #[test]
+fn a_kernel_is_explained_wherever_its_name_stands() {
+    let mut client = project();
+    for (line, shown) in [
+        ("missing(); kernel §k(a: &mut [u8; n]) for i in 0..n { a[i] = 1; }", "checks: 0 of 1"),
+        ("kernel k<T>(a: &mut [T; n]) for i in 0..n { a[i] = 1; } §k(&mut zeros::<u8>(1));", "checks: 0 of 1"),
+        ("kernel §k<T>(a: &mut [T; n]) for i in 0..n { a[i] = 1; }", "`gk explain` takes them"),
+    ] {
+        let hover = ask(&mut client, "hover", line)["contents"]["value"].to_string();
+        assert!(hover.contains(shown), "{hover}");
+    }
+}
+
+#[test]
 fn hover_gives_types_and_docs() {
     let mut client = project();
     for (line, shown) in [
@@ -196,6 +209,29 @@ fn signature_help_marks_the_parameter() {
         );
     }
     assert_eq!(ask(&mut client, "signatureHelp", "scaled(d)§;"), Value::Null);
+}
+
+#[test]
+fn each_request_checks_the_item_that_it_is_about() {
+    let mut client = project();
+    client.set("main.gk", "fn f() { let a = 1u8; }\nfn g() { let a = 1f32; }\nlet top_a = a_const; const a_const = 2;");
+    for (line, character, shown) in [(0, 13, "a: u8"), (1, 13, "a: f32"), (2, 4, "top_a: i64"), (0, 13, "a: u8")] {
+        client.cursor["position"] = json!({"line": line, "character": character});
+        assert_eq!(client.ask("hover")["contents"]["value"], format!("```gk\n{shown}\n```"));
+    }
+}
+
+#[test]
+fn a_check_that_messages_interrupt_leaves_no_false_error() {
+    let mut client = project();
+    let text: String =
+        (0..300).map(|n| format!("fn f{n}() {{ let mut v = Vec::new(); v.push(Some({n}).unwrap()); }}\n")).collect();
+    for pause in 0..12 {
+        client.set("main.gk", &format!("{text}missing();"));
+        std::thread::sleep(std::time::Duration::from_millis(3 * pause));
+    }
+    client.set("main.gk", &text).ask("documentSymbol");
+    assert_eq!(client.problems("main.gk"), [""; 0]);
 }
 
 #[test]

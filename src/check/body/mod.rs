@@ -34,7 +34,7 @@ pub(super) use matches::MAX_ALTERNATIVES;
 pub(super) use messages::FORMATTERS;
 pub(super) use named_arguments::arranged;
 #[cfg(feature = "cli")]
-pub use notes::Notes;
+pub use notes::{Coverage, Notes};
 #[cfg(feature = "cli")]
 pub use overloaded_operators::OPERATOR_FUNCTIONS;
 

@@ -3,9 +3,9 @@
 use super::{Checker, Draft};
 use crate::check::infer::Head;
 use crate::check::tree::Kind;
-use crate::check::{Def, Program, Script};
+use crate::check::{Def, ModuleId, Program, Script};
 use crate::diagnostic::{Diagnostic, FileId, OrBug, Span};
-use crate::syntax::{self, ast};
+use crate::syntax::ast;
 use crate::types::Type;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -14,6 +14,7 @@ use std::sync::Arc;
 pub struct Notes {
     /// The type of each variable, by the place of its name. In a generic item it may have several.
     pub variables: FxHashMap<Span, Vec<String>>,
+    /// The types of fields, and of what comes before a dot.
     pub expressions: FxHashMap<Span, Type>,
     /// The functions that each call has chosen.
     pub calls: FxHashMap<Span, Vec<Arc<Def>>>,
@@ -31,7 +32,14 @@ impl Checker<'_> {
         }
         // These stand at the place of the expression that they wrap.
         let wraps = |kind: &Kind| matches!(kind, Kind::ViewOf(_) | Kind::Borrow(_) | Kind::ToArray(_) | Kind::Let(..));
+        let is_field = |kind: &Kind| matches!(kind, Kind::Field(..) | Kind::FieldView(..) | Kind::Index(..));
+        let is_before_dot = |span: Span| {
+            let after = self.program.sources.get(span.file).and_then(|file| file.text.get(span.end as usize..));
+            // A comment may come between.
+            after.is_some_and(|after| matches!(after.trim_start().as_bytes(), [b'.', ..] | [b'/', b'/' | b'*', ..]))
+        };
         let written = draft.nodes.iter().filter(|node| !node.span.in_library() && !wraps(&node.kind));
+        let written = written.filter(|node| is_field(&node.kind) || is_before_dot(node.span));
         notes.expressions.extend(written.filter_map(|node| Some((node.span, self.infer.resolve(&node.ty).ok()?))));
         for call in draft.calls.iter().filter(|call| !call.span.in_library()) {
             let defs = notes.calls.entry(call.span).or_default();
@@ -42,18 +50,65 @@ impl Checker<'_> {
     }
 }
 
+/// How much of a file is checked for an editor.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Coverage {
+    Whole,
+    /// The body of the item at this place.
+    Item(Span),
+    /// The statements outside items.
+    Script,
+    /// Its items are only declared.
+    Nothing,
+}
+
+impl Coverage {
+    /// What must be checked to know the types at a byte of the file.
+    pub fn around(statements: &[ast::Stmt], at: u32) -> Coverage {
+        let holds = |item: &&Arc<ast::Item>| (item.span.start..=item.span.end).contains(&at);
+        let mut items =
+            statements.iter().filter_map(|it| if let ast::Stmt::Item(item) = it { Some(item) } else { None });
+        let item = items.find(holds).map(|item| match &item.kind {
+            ast::ItemKind::Impl(members) => members.iter().find(holds).unwrap_or(item),
+            _ => item,
+        });
+        match item {
+            None => Coverage::Script,
+            Some(item) if item.generics.is_empty() => Coverage::Item(item.span),
+            // Its types come from its uses, wherever those are.
+            Some(_) => Coverage::Whole,
+        }
+    }
+}
+
 impl Program {
-    /// Checks `file` as far as it can be, whatever errors it has, and does not validate its kernels. Its items stay in
-    /// the module in any case.
+    /// Checks the statements of `file`, whatever `syntax_errors` it has, and does not validate its kernels. Its items
+    /// stay in the module in any case. Only the whole file gives a script, or errors.
     pub fn check_for_editor(
         &mut self,
-        module: crate::check::ModuleId,
-        file: FileId,
-    ) -> (Vec<ast::Stmt>, Notes, Result<Script, Vec<Diagnostic>>) {
-        let (statements, errors) = syntax::parse_with_recovery(file, self.text(file));
-        (self.errors, self.notes) = (errors, Some(Notes::default()));
+        (module, file): (ModuleId, FileId),
+        (statements, syntax_errors): (&[ast::Stmt], Vec<Diagnostic>),
+        coverage: Coverage,
+    ) -> (Notes, Result<Script, Vec<Diagnostic>>) {
+        // A cancel may have spoilt what was worked out for the last questions.
+        self.cache.roll_back();
+        (self.errors, self.notes) = (syntax_errors, Some(Notes::default()));
         self.start_input(module, file);
-        let checked = self.check_statements(module, file, &statements, &|_| None, |_, _| vec![]);
-        (statements, self.notes.take().or_bug("an editor's notes are lost"), checked)
+        let checked = if coverage == Coverage::Whole {
+            self.check_statements(module, file, statements, &|_| None, |_, _| vec![])
+        } else {
+            let defs = self.add_items(module, statements);
+            let def = defs.iter().find(|def| coverage == Coverage::Item(def.item.span));
+            if let Some(instance) = def.and_then(|def| self.check_item(def)) {
+                Checker::for_item(self, &instance.def, instance.origin, 0).function(&instance);
+            } else if coverage == Coverage::Script {
+                Checker::new(self, module, Span::new(file, 0, 0)).script(statements, &|_| None);
+            }
+            // What was called has not been checked, so none of this may be kept.
+            self.cache.roll_back();
+            drop(self.take_errors());
+            Err(vec![])
+        };
+        (self.notes.take().or_bug("an editor's notes are lost"), checked)
     }
 }

@@ -1,7 +1,7 @@
 //! The files that the editor has open, and the problems that are yet to be found in them.
 
 use super::uris::{Uris, path_of};
-use crate::unstable::{Analysis, Origin, Place, Problem, identity, read_saved};
+use crate::unstable::{Analysis, Need, Origin, Place, Problem, identity, read_saved};
 use crate::{CancelHandle, Engine, Error, ErrorKind};
 use lsp_types::{
     Diagnostic, DiagnosticRelatedInformation, DiagnosticSeverity, Location, PublishDiagnosticsParams, Uri,
@@ -42,8 +42,8 @@ pub struct Documents {
     news: Vec<PublishDiagnosticsParams>,
 }
 
-fn analyse(engine: &Engine, path: &Path, text: &str) -> Result<Analysis, Error> {
-    engine.with_deadline(Instant::now() + LONGEST_CHECK, || Analysis::new(engine, path, text))
+fn analyse(engine: &Engine, path: &Path, text: &str, need: Need) -> Result<Analysis, Error> {
+    engine.with_deadline(Instant::now() + LONGEST_CHECK, || Analysis::new(engine, path, text, need))
 }
 
 fn of_whole_file(message: String) -> Vec<Problem> {
@@ -92,18 +92,22 @@ impl Documents {
         self.news.push(PublishDiagnosticsParams::new(document.uri, vec![], None));
     }
 
-    fn analysed(&mut self, index: usize) -> Result<&mut Analysis, Error> {
+    fn analysed(&mut self, index: usize, need: Need, cancel: &CancelHandle) -> Result<&mut Analysis, Error> {
         let engine = self.open[index].engine.take().map_or_else(|| self.new_engine(), Ok)?;
         let Document { path, text, analysis, engine: kept, .. } = &mut self.open[index];
-        let analysis = analysis.get_or_insert_with(|| analyse(&engine, path, text));
+        analysis.take_if(|it| it.as_ref().is_ok_and(|it| !it.meets(need)));
+        let analysis =
+            analysis.get_or_insert_with(|| engine.with_cancel(cancel, || analyse(&engine, path, text, need)));
         // After a bug, nothing that the engine holds can be trusted.
         *kept = analysis.is_ok().then_some(engine);
         analysis.as_mut().map_err(|error| error.clone())
     }
 
     /// `None` if the document is not open.
-    pub fn analysis(&mut self, uri: &Uri) -> Result<Option<&Analysis>, Error> {
-        self.index_of(uri).map(|index| self.analysed(index).map(|analysis| &*analysis)).transpose()
+    pub fn analysis(&mut self, uri: &Uri, need: Need) -> Result<Option<&Analysis>, Error> {
+        self.index_of(uri)
+            .map(|index| self.analysed(index, need, &CancelHandle::new()).map(|analysis| &*analysis))
+            .transpose()
     }
 
     pub fn location(&mut self, Place { origin, range }: Place) -> Option<Location> {
@@ -122,7 +126,9 @@ impl Documents {
         let mut found = Vec::new();
         for index in 0..self.open.len() {
             if self.open[index].text.contains(name) {
-                found.extend(self.analysed(index)?.references(name, declarations)?);
+                found.extend(
+                    self.analysed(index, Need::Everything, &CancelHandle::new())?.references(name, declarations)?,
+                );
             }
         }
         let homes =
@@ -141,7 +147,7 @@ impl Documents {
                 home == path || home.file_name().is_some_and(|it| text.contains(&*it.to_string_lossy()))
             };
             if text.contains(name) && homes.iter().any(is_near) {
-                found.extend(analyse(&engine, path, &text)?.references(name, declarations)?);
+                found.extend(analyse(&engine, path, &text, Need::Everything)?.references(name, declarations)?);
             }
         }
         Ok(found)
@@ -168,8 +174,9 @@ impl Documents {
         let is_validated = |it: &Document| it.analysis.iter().flatten().any(Analysis::is_validated);
         let waiting = self.open.iter().enumerate().filter(|(_, document)| !document.is_reported);
         let Some((index, _)) = waiting.max_by_key(|(_, document)| !is_validated(document)) else { return false };
-        let (is_new, was_validated) = (self.open[index].analysis.is_none(), is_validated(&self.open[index]));
-        let step = self.analysed(index).and_then(|analysis| {
+        let is_new = !self.open[index].analysis.iter().flatten().any(|it| it.meets(Need::Everything));
+        let was_validated = is_validated(&self.open[index]);
+        let step = self.analysed(index, Need::Everything, cancel).and_then(|analysis| {
             if is_new {
                 return Ok(None);
             } else if analysis.is_interrupted() {
@@ -184,7 +191,11 @@ impl Documents {
         });
         let (problems, is_complete) = match step {
             Ok(Some(found)) => found,
-            Ok(None) => return true,
+            Ok(None) => {
+                // A check that a message has cut short starts again later.
+                self.open[index].analysis.take_if(|_| is_new && cancel.is_cancelled());
+                return true;
+            }
             Err(error) => (of_whole_file(error.to_string()), true),
         };
         let diagnostics = problems.into_iter().map(|problem| self.diagnostic(problem)).collect();

@@ -1,7 +1,7 @@
 //! `gk lsp`: the language server, on standard input and output.
 //!
 //! One thread reads messages, and the other answers them in order. Problems are looked for only while no message
-//! waits, so a burst of edits is checked once, and a message interrupts the slow work on kernels.
+//! waits, so a burst of edits is checked once, and a message interrupts the search. A request checks only what it needs.
 
 mod documents;
 mod requests;
@@ -17,7 +17,11 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use std::io;
 use std::sync::Arc;
-use std::sync::mpsc::{self, TryRecvError};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+/// An edit is often followed at once by a request, which should not have to interrupt a check.
+const PAUSE: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
@@ -104,6 +108,7 @@ pub fn run() -> Result<(), Failed> {
     let reader = std::thread::Builder::new().spawn(move || read_messages(&sender, &for_reader));
     reader.map_err(|error| fail(FAULT, format_args!("cannot start a thread: {error}")))?;
     let mut server = Server { phase: Phase::Starting, documents: Documents::default() };
+    let mut was_busy = false;
     loop {
         for params in server.documents.take_news() {
             send(Notification::new(notifications::PublishDiagnostics::METHOD.into(), params))?;
@@ -111,10 +116,13 @@ pub fn run() -> Result<(), Failed> {
         // The handle is in place before the queue is seen to be empty, so no message can come unnoticed.
         let cancel = CancelHandle::new();
         *background.lock() = cancel.clone();
-        let message = match messages.try_recv() {
-            Err(TryRecvError::Empty) if server.phase == Phase::Running && server.documents.advance(&cancel) => continue,
+        let message = match messages.recv_timeout(if std::mem::take(&mut was_busy) { PAUSE } else { Duration::ZERO }) {
+            Err(RecvTimeoutError::Timeout) if server.phase == Phase::Running && server.documents.advance(&cancel) => {
+                continue;
+            }
             next => next.ok().or_else(|| messages.recv().ok()),
         };
+        was_busy = true;
         match message {
             Some(Message::Request(request)) => send(server.answer(request))?,
             Some(Message::Notification(note)) if note.method != notifications::Exit::METHOD => {

@@ -2,7 +2,7 @@
 
 use super::documents::Documents;
 use super::uris::path_of;
-use crate::unstable::{self, Analysis, Place};
+use crate::unstable::{self, Analysis, Need, Place};
 use crate::{Error, ErrorKind};
 use lsp_server::ErrorCode;
 use lsp_types::request::{self, Request};
@@ -57,7 +57,17 @@ fn at<T>(
     params: &TextDocumentPositionParams,
     ask: impl FnOnce(&Analysis, Position) -> Result<T, Error>,
 ) -> Result<Option<T>, Error> {
-    documents.analysis(&params.text_document.uri)?.map(|analysis| ask(analysis, params.position)).transpose()
+    documents
+        .analysis(&params.text_document.uri, Need::TypesAt(params.position))?
+        .map(|analysis| ask(analysis, params.position))
+        .transpose()
+}
+
+fn hover(documents: &mut Documents, place: &TextDocumentPositionParams) -> Result<Option<Hover>, Error> {
+    let Some(need) = at(documents, place, |analysis, position| Ok(analysis.need_of_hover(position)))? else {
+        return Ok(None);
+    };
+    documents.analysis(&place.text_document.uri, need)?.map_or(Ok(None), |analysis| analysis.hover(place.position))
 }
 
 fn locations(documents: &mut Documents, places: Vec<Place>) -> Vec<Location> {
@@ -66,6 +76,7 @@ fn locations(documents: &mut Documents, places: Vec<Place>) -> Vec<Location> {
 
 fn references(documents: &mut Documents, params: ReferenceParams) -> Result<Option<Vec<Location>>, Error> {
     let place = &params.text_document_position;
+    documents.analysis(&place.text_document.uri, Need::Everything)?;
     let named = at(documents, place, |analysis, position| Ok(analysis.name_at(position)))?;
     let Some((name, is_shared)) = named.flatten() else { return Ok(None) };
     let declarations = at(documents, place, Analysis::definitions)?.unwrap_or_default();
@@ -91,9 +102,9 @@ fn format(documents: &Documents, uri: &Uri) -> Result<Option<Vec<TextEdit>>, Err
 pub fn answer(documents: &mut Documents, method: &str, params: Value) -> Answer {
     use request::*;
     match method {
-        HoverRequest::METHOD => handle::<HoverRequest>(params, |it| {
-            Ok(at(documents, &it.text_document_position_params, Analysis::hover)?.flatten())
-        }),
+        HoverRequest::METHOD => {
+            handle::<HoverRequest>(params, |it| hover(documents, &it.text_document_position_params))
+        }
         GotoDefinition::METHOD => handle::<GotoDefinition>(params, |it| {
             let places = at(documents, &it.text_document_position_params, Analysis::definitions)?;
             Ok(places.map(|places| locations(documents, places).into()))
@@ -106,7 +117,11 @@ pub fn answer(documents: &mut Documents, method: &str, params: Value) -> Answer 
             Ok(at(documents, &it.text_document_position_params, Analysis::signature_help)?.flatten())
         }),
         DocumentSymbolRequest::METHOD => handle::<DocumentSymbolRequest>(params, |it| {
-            Ok(documents.analysis(&it.text_document.uri)?.map(Analysis::symbols).transpose()?.map(Into::into))
+            Ok(documents
+                .analysis(&it.text_document.uri, Need::Outline)?
+                .map(Analysis::symbols)
+                .transpose()?
+                .map(Into::into))
         }),
         Formatting::METHOD => handle::<Formatting>(params, |it| format(documents, &it.text_document.uri)),
         _ => Err((ErrorCode::MethodNotFound, format!("the server has no method `{method}`"))),

@@ -44,6 +44,15 @@ impl<'s> Lexeme<'s> {
         self.token.as_ref().is_ok_and(Token::is_closer)
     }
 
+    /// How many brackets it opens.
+    pub fn depth(&self) -> isize {
+        isize::from(self.closer().is_some()) - isize::from(self.is_closer())
+    }
+
+    pub fn starts_item(&self) -> bool {
+        matches!(self.token, Ok(Token::Fn | Token::Kernel | Token::Struct | Token::Enum | Token::Impl))
+    }
+
     pub fn for_parser(&self) -> Result<(usize, Token<'s>, usize), BadToken> {
         self.token.clone().map(|token| (self.start, token, self.end)).map_err(|error| (error, self.start..self.end))
     }
@@ -76,13 +85,12 @@ pub fn lexemes<'s>(text: &'s str, unclosed_strings: &[usize]) -> Vec<Lexeme<'s>>
 
 /// Whether `next` lies outside the block that `brace` opens, to judge by indentation. `first` follows the brace.
 fn is_outside(brace: &Lexeme, first: &Lexeme, next: &Lexeme) -> bool {
-    let is_item = matches!(next.token, Ok(Token::Fn | Token::Kernel | Token::Struct | Token::Enum | Token::Impl));
     let is_indented = !first.starts_line || first.indent > brace.indent;
     next.starts_line
         && if next.is(&Token::CloseBrace) {
             next.indent < brace.indent
         } else {
-            next.indent < brace.indent || next.indent == brace.indent && (is_indented || is_item)
+            next.indent < brace.indent || next.indent == brace.indent && (is_indented || next.starts_item())
         }
 }
 

@@ -99,6 +99,19 @@ impl<'s> Recovery<'s, '_> {
         self.lexemes.partition_point(before).max(self.done)
     }
 
+    /// Moves `done` on to the latest statement before the token `at` whose start takes no parsing to tell.
+    fn skip_to(&mut self, at: usize) {
+        let mut depth = 0;
+        for (index, pair) in (self.done + 1..=at).zip(self.lexemes[self.done..].windows(2)) {
+            depth += pair[0].depth();
+            let is_item =
+                index < at && pair[0].is(&Token::CloseBrace) && (pair[1].starts_item() || pair[1].is(&Token::Let));
+            if depth == 0 && (is_item || pair[0].is(&Token::Semicolon)) {
+                self.done = index;
+            }
+        }
+    }
+
     /// The start of the innermost statement or member that holds the token `at`, or of the outermost.
     fn statement_start(&self, at: usize, is_outermost: bool) -> usize {
         let (mut open, mut starts) = (Vec::new(), Vec::new());
@@ -150,10 +163,12 @@ impl<'s> Recovery<'s, '_> {
     /// `statement` with what it lacks supplied at `place`.
     fn completed(&self, statement: &[Lexeme<'s>], place: usize) -> Option<Vec<Lexeme<'s>>> {
         let mut whole = statement.to_vec();
-        let depth = |lexeme: &Lexeme| isize::from(lexeme.closer().is_some()) - isize::from(lexeme.is_closer());
         for _ in 0..MAX_SUPPLIED {
             let expected = self.expected_after(&whole).filter(|_| self.work_left.get() > 0)?;
-            if has(&expected, "use") && whole.iter().map(depth).sum::<isize>() == 0 && self.parse(&whole).is_ok() {
+            if has(&expected, "use")
+                && whole.iter().map(Lexeme::depth).sum::<isize>() == 0
+                && self.parse(&whole).is_ok()
+            {
                 return Some(whole);
             }
             whole.push(Lexeme::supplied(SUPPLIES.iter().find(|(name, _)| has(&expected, name))?.1.clone(), place));
@@ -195,6 +210,7 @@ impl<'s> Recovery<'s, '_> {
     }
 
     fn repair(&mut self, at: usize) {
+        self.skip_to(at);
         self.done = self.statement_start(at, true);
         let start = self.statement_start(at, false);
         let end = self.statement_end(start, at);
@@ -223,9 +239,18 @@ impl<'s> Recovery<'s, '_> {
     }
 
     /// Repairs the tokens until they parse. If it meets a runaway string, it gives its start instead.
-    fn run(&mut self) -> Result<(), usize> {
+    fn run(&mut self) -> Result<Vec<ast::Stmt>, usize> {
         let mut repairs = 0..MAX_REPAIRS;
-        while let Err(failure) = self.parse(&self.lexemes[self.done..]) {
+        loop {
+            let failure = match self.parse(&self.lexemes[self.done..]) {
+                Ok(statements) if self.done == 0 => return Ok(statements),
+                // This may yet fail: an action refuses its statement only when the next token is right.
+                Ok(_) => {
+                    self.done = 0;
+                    continue;
+                }
+                Err(failure) => failure,
+            };
             let at = self.place_of(&failure);
             let is_too_deep = matches!(failure, ParseError::User { error: (LexError::BracketsTooDeep, _) });
             let gives_up = is_too_deep || repairs.next().is_none() || self.work_left.get() == 0;
@@ -239,12 +264,12 @@ impl<'s> Recovery<'s, '_> {
                 self.repair(at);
             }
         }
-        Ok(())
     }
 }
 
 /// The statements that can be made of a text which does not parse, and its errors in order.
-pub fn recover(file: FileId, text: &str) -> (Vec<ast::Stmt>, Vec<Diagnostic>) {
+/// The parser has accepted the text before the byte `first_error`.
+pub fn recover(file: FileId, text: &str, first_error: usize) -> (Vec<ast::Stmt>, Vec<Diagnostic>) {
     let (mut strings, mut work_left) = (Vec::new(), None);
     loop {
         let (lexemes, unclosed) = brackets::paired(brackets::lexemes(text, &strings));
@@ -252,11 +277,15 @@ pub fn recover(file: FileId, text: &str) -> (Vec<ast::Stmt>, Vec<Diagnostic>) {
         work_left.set(work_left.get().saturating_sub(lexemes.len()));
         let mut recovery =
             Recovery { file, text, lexemes, unclosed, done: 0, quiet_until: 0, errors: vec![], work_left };
-        if let Err(string) = recovery.run() {
-            strings.insert(strings.partition_point(|other| *other < string), string);
-            continue;
-        }
-        let statements = recovery.parse(&recovery.lexemes).ok().or_bug("a repaired text does not parse");
+        let is_sound = |it: &&Lexeme| it.end < first_error && it.token.is_ok() && !it.is_supplied();
+        recovery.skip_to(recovery.lexemes.iter().take_while(is_sound).count().saturating_sub(1));
+        let statements = match recovery.run() {
+            Ok(statements) => statements,
+            Err(string) => {
+                strings.insert(strings.partition_point(|other| *other < string), string);
+                continue;
+            }
+        };
         let Recovery { mut errors, unclosed, .. } = recovery;
         errors.extend(unclosed.iter().map(|&Unclosed { brace, closed_at }| {
             let outside = Span::new(file, closed_at, text.ceil_char_boundary(closed_at + 1));

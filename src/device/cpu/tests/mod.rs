@@ -24,7 +24,8 @@ use std::sync::atomic::AtomicBool;
 /// The raw form of the kernel `k`, whose parameters are views of rank 1 and whose ranges start at 0.
 fn lowered(source: &str) -> Result<Kernel> {
     // The checker tries to compute some expressions, and does without if it cannot.
-    let mut program = Program::new(|_| Err(Cancellation::Interrupted.into()), |_| unreachable!("no files"), || false);
+    let mut program =
+        Program::new(|_| Err(Cancellation::Interrupted.into()), Box::new(|_| unreachable!("no files")), || false);
     let (module, file) = (program.new_module(Path::new("")), program.sources.add("k.gk", source).0);
     let script = program.check(module, file, &|_| None, |_, _| vec![]);
     let script = script.unwrap_or_else(|errors| panic!("{}\n{source}", errors[0].render(&program.sources, false)));

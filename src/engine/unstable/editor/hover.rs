@@ -1,6 +1,6 @@
 //! The declaration, type and documentation of the name under the cursor.
 
-use super::Analysis;
+use super::{Analysis, Need};
 use crate::check::resolve::{Meaning, Mention, Variable};
 use crate::check::{Def, Program};
 use crate::diagnostic::Span;
@@ -106,6 +106,16 @@ impl Analysis {
             format!("```gk\n{}\n```\n{doc}", lines.join("\n")).trim_end().to_owned()
         };
         entries.into_iter().map(shown).collect()
+    }
+
+    /// The summary of a generic kernel is that of a use, which may be anywhere.
+    pub fn need_of_hover(&self, position: Position) -> Need {
+        match self.mention_at(position).map(|mention| &mention.meaning) {
+            Some(Meaning::Items(defs)) if defs.iter().any(|def| def.is_kernel() && !def.item.generics.is_empty()) => {
+                Need::Everything
+            }
+            _ => Need::TypesAt(position),
+        }
     }
 
     pub fn hover(&self, position: Position) -> Result<Option<Hover>, Error> {

@@ -14,7 +14,7 @@ pub use lines::edit_between;
 pub use problems::Problem;
 
 use crate::check::resolve::{Meaning, Mention, Names};
-use crate::check::{self, Def, ModuleId, Notes, Program, member_key};
+use crate::check::{self, Coverage, Def, ModuleId, Notes, Program, member_key};
 use crate::diagnostic::{Diagnostic, FileId, Span};
 use crate::engine::scripts::ModuleHandle;
 use crate::engine::{Engine, Error};
@@ -33,15 +33,34 @@ pub struct Analysis {
     /// Where its names are looked up, which is the library if it is a copy of one of the library's files.
     module: ModuleId,
     file: FileId,
+    coverage: Coverage,
     lines: Lines,
     statements: Vec<ast::Stmt>,
     names: Names,
     notes: Notes,
-    /// `None` if it has errors, or is the library's.
+    /// `None` if it has errors, is the library's, or is checked only in part.
     script: Option<check::Script>,
     errors: Vec<Diagnostic>,
     progress: problems::Progress,
     other_files: RefCell<FxHashMap<FileId, (Origin, Lines)>>,
+}
+
+/// What a question needs to have checked. One item takes far less time than a large file.
+#[derive(Clone, Copy)]
+pub enum Need {
+    Everything,
+    TypesAt(Position),
+    Outline,
+}
+
+impl Need {
+    fn coverage(self, statements: &[ast::Stmt], lines: &Lines) -> Coverage {
+        match self {
+            Need::Everything => Coverage::Whole,
+            Need::TypesAt(position) => Coverage::around(statements, lines.offset(position) as u32),
+            Need::Outline => Coverage::Nothing,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -93,40 +112,42 @@ fn owner_of(ty: &Type) -> Option<(&str, ModuleId)> {
 
 impl Analysis {
     /// The engine must hold no other analysis, or it would take the imports that they share as checked already.
-    pub fn new(engine: &Engine, path: &Path, text: &str) -> Result<Analysis, Error> {
+    pub fn new(engine: &Engine, path: &Path, text: &str, need: Need) -> Result<Analysis, Error> {
         let handle = ModuleHandle::new(engine);
         engine.enter(|| {
             let mut program = engine.0.program.lock();
-            let (module, file, statements, notes, checked) = match program.library_file_like(text) {
-                Some(file) => {
-                    let statements = syntax::parse(file, program.text(file))?;
-                    (ModuleId::LIBRARY, file, statements, Notes::default(), Err(vec![]))
-                }
-                None => {
-                    let (file, _) = program.sources.add(&path.display().to_string(), text);
-                    program.set_folder(handle.id, path.parent().unwrap_or(Path::new("")));
-                    let (statements, notes, checked) = program.check_for_editor(handle.id, file);
-                    (handle.id, file, statements, notes, checked)
-                }
+            let in_library = program.library_file_like(text);
+            let file = in_library.unwrap_or_else(|| program.sources.add(&path.display().to_string(), text).0);
+            let (statements, errors) = syntax::parse_with_recovery(file, program.text(file));
+            let lines = Lines::new(program.text(file), text.starts_with('\u{feff}'));
+            let (module, coverage, (notes, checked)) = if in_library.is_some() {
+                (ModuleId::LIBRARY, Coverage::Whole, (Notes::default(), Err(errors)))
+            } else {
+                let coverage = need.coverage(&statements, &lines);
+                program.set_folder(handle.id, path.parent().unwrap_or(Path::new("")));
+                (handle.id, coverage, program.check_for_editor((handle.id, file), (&statements, errors), coverage))
             };
-            let (names, lines) =
-                (program.resolve(module, &statements), Lines::new(program.text(file), text.starts_with('\u{feff}')));
             let (script, errors) = checked.map_or_else(|errors| (None, errors), |script| (Some(script), vec![]));
-            let (handle, (progress, other_files)) = (handle.clone(), Default::default());
             Ok(Analysis {
-                handle,
+                names: program.resolve(module, &statements),
+                handle: handle.clone(),
+                progress: Default::default(),
+                other_files: Default::default(),
                 module,
                 file,
+                coverage,
                 lines,
                 statements,
-                names,
                 notes,
                 script,
                 errors,
-                progress,
-                other_files,
             })
         })
+    }
+
+    pub fn meets(&self, need: Need) -> bool {
+        let needed = need.coverage(&self.statements, &self.lines);
+        self.coverage == Coverage::Whole || self.coverage == needed || needed == Coverage::Nothing
     }
 
     fn engine(&self) -> &Engine {

@@ -50,10 +50,18 @@ impl Analysis {
     }
 
     /// What `gk explain` says of a kernel, but for what takes NVRTC to find out.
-    pub(super) fn summary(&self, kernel: &Def) -> Option<String> {
-        self.script.as_ref().filter(|_| kernel.is_kernel() && !kernel.item.span.in_library())?;
-        let Some(variant) = self.kernels().filter(|it| it.def.serial == kernel.serial).find_map(|it| typical(it))
-        else {
+    pub(super) fn summary(&self, kernel: &Arc<Def>) -> Option<String> {
+        if !kernel.is_kernel() || kernel.item.span.in_library() {
+            return None;
+        }
+        let variant = if kernel.item.generics.is_empty() {
+            let instance = self.engine().0.program.lock().checked(kernel, vec![]).ok()?;
+            typical(&instance)
+        } else {
+            self.script.as_ref()?;
+            self.kernels().filter(|it| it.def.serial == kernel.serial).find_map(|it| typical(it))
+        };
+        let Some(variant) = variant else {
             return Some("Its code depends on values that a launch gives. `gk explain` takes them.".into());
         };
         let caveat = if has_const_integers(&variant) { "\nThis is with no `const` value compiled in." } else { "" };
