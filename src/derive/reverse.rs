@@ -3,12 +3,12 @@
 use super::copier::{Cell, Copier};
 use super::frames::Frames;
 use super::patterns::Pattern;
-use super::sites::{Purpose, Routes, Share, Target};
+use super::sites::{Purpose, Routes, Share, Shift, Target};
 use super::source::Source;
 use super::sweep::{Need, State, Sweep, Tape};
 use super::{DeriveError, Derived, Request};
 use crate::diagnostic::{Result, Span, bug};
-use crate::ir::{Kernel, Memory, MemoryKind, Op, Stmt, each_statement};
+use crate::ir::{Kernel, Memory, MemoryKind, Op, Stmt, Value, each_statement};
 use crate::types::arithmetic::{Atomic, Binary, Compare};
 use crate::types::{Scalar, Type};
 use rustc_hash::FxHashSet;
@@ -223,6 +223,21 @@ impl Sweep<'_> {
         }
     }
 
+    /// Defines the indices of the point that reads a collector's element at this shift, and tests that there is one.
+    fn move_to(&mut self, collectors: &[Value], shift: &Shift) -> Value {
+        let copier = &mut self.copier;
+        (0..shift.len()).fold(copier.builder.bool(true), |is_point, axis| {
+            let old = copier.source.kernel.space.axes[axis];
+            let (limit, builder) = (copier.value(old.limit), &mut copier.builder);
+            let index = builder.binary_by(Binary::Sub, collectors[axis], shift[axis]);
+            let (is_above, is_below) =
+                (builder.compare_with(Compare::Ge, index, 0), builder.compare(Compare::Lt, index, limit));
+            let is_inside = builder.and(is_above, is_below);
+            copier.define(old.index, index);
+            copier.builder.and(is_point, is_inside)
+        })
+    }
+
     fn gather(&mut self) {
         let (routes, axes) = (self.routes, &self.copier.source.kernel.space.axes);
         // Where the space reaches once it is shifted in every way. The shift of zero is always among them.
@@ -235,22 +250,26 @@ impl Sweep<'_> {
             })
             .collect();
         routes.shares_for(Purpose::Gathered).for_each(|(number, it)| self.copier.clear(Cell::Share(number), it.ty));
+        // Most points have all their neighbours, and get one run of code with no tests.
+        let (mut is_interior, span) = (self.copier.builder.bool(true), Span::default());
         for shift in &routes.shifts {
-            let (mark, mut is_point) = (self.copier.mark(), self.copier.builder.bool(true));
-            for ((old, collector), distance) in axes.iter().zip(&collectors).zip(shift) {
-                let (limit, builder) = (self.copier.value(old.limit), &mut self.copier.builder);
-                let index = builder.binary_by(Binary::Sub, *collector, *distance);
-                let (is_above, is_below) =
-                    (builder.compare_with(Compare::Ge, index, 0), builder.compare(Compare::Lt, index, limit));
-                let is_inside = builder.and(is_above, is_below);
-                is_point = builder.and(is_point, is_inside);
-                self.copier.define(old.index, index);
-            }
-            self.shift = Some(shift);
-            self.copier.builder.begin_if(is_point, Span::default());
-            self.point();
-            self.copier.builder.end_if();
+            let mark = self.copier.mark();
+            let is_point = self.move_to(&collectors, shift);
+            is_interior = self.copier.builder.and(is_interior, is_point);
             self.copier.forget_since(mark);
+        }
+        self.copier.builder.begin_if(is_interior, span);
+        for is_tested in [false, true] {
+            for shift in &routes.shifts {
+                let mark = self.copier.mark();
+                let is_point = self.move_to(&collectors, shift);
+                self.shift = Some(shift);
+                is_tested.then(|| self.copier.builder.begin_if(is_point, span));
+                self.point();
+                is_tested.then(|| self.copier.builder.end_if());
+                self.copier.forget_since(mark);
+            }
+            if is_tested { self.copier.builder.end_if() } else { self.copier.builder.begin_else() }
         }
         axes.iter().zip(collectors).for_each(|(old, collector)| self.copier.define(old.index, collector));
         for (number, share) in routes.shares_for(Purpose::Gathered) {

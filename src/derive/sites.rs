@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// How far apart the reads of a stencil may be.
 const MAX_REACH: i64 = 64;
-/// A gather has a copy of the kernel for each shift, and at most so many statements of it in all.
+/// A gather has two copies of the kernel for each shift, and at most so many statements of it in all.
 const MAX_GATHER_SIZE: usize = 100_000;
 
 /// A distance in the space, for each axis.
@@ -120,7 +120,7 @@ impl Routes {
         // A gather runs each point several times, so it may not change the adjoints of what is written.
         let is_repeatable = written.iter().filter(|sites| routes.add_written(sites, kernel)).count() == written.len();
         read.iter().for_each(|sites| routes.add_read(sites, kernel, may_gather && is_repeatable));
-        let is_too_large = routes.shifts.len().saturating_mul(count_statements(&kernel.body)) > MAX_GATHER_SIZE;
+        let is_too_large = (2 * routes.shifts.len()).saturating_mul(count_statements(&kernel.body)) > MAX_GATHER_SIZE;
         if is_too_large { Routes::of(source, false) } else { routes }
     }
 
@@ -129,6 +129,11 @@ impl Routes {
             self.shares.push(share.clone());
             self.shares.len() - 1
         })
+    }
+
+    /// The shift at which a gather also does what is direct, and so shares its loads. `None` if there is no gather.
+    pub fn middle(&self) -> Option<&Shift> {
+        self.shifts.iter().nth(self.shifts.len() / 2)
     }
 
     /// The shares of one purpose, with their numbers.

@@ -187,7 +187,8 @@ impl Sweep<'_> {
         let Some((block, depth)) = self.state.labels.get(&label).copied().or(outermost) else {
             bug!("a break has no block")
         };
-        for id in self.state.loops[depth..].to_vec().into_iter().rev() {
+        for number in (depth..self.state.loops.len()).rev() {
+            let id = self.state.loops[number];
             self.copier.set_int(Cell::Exit(id), Scalar::U32, u64::from(label.0) + 1);
             self.push_frame(id);
         }
@@ -400,14 +401,16 @@ impl Sweep<'_> {
     }
 
     fn add_to_shadow(&mut self, statement: &Stmt, address: &Address, adjoint: Value) {
+        let is_direct = matches!(self.routes.sites.get(&StmtId::of(statement)), Some(Route::Direct));
         match (self.route(statement, address), self.shift) {
+            _ if is_direct && self.shift != self.routes.middle() => {}
             (Some(Route::Own(share)), _) | (Some(Route::Partial(share)), None) => {
                 self.copier.add_to_cell(Cell::Share(share), adjoint)
             }
             (Some(Route::Gathered(share, shift)), Some(wanted)) if shift == *wanted => {
                 self.copier.add_to_cell(Cell::Share(share), adjoint)
             }
-            (None, _) | (Some(Route::Direct), None) => {
+            (None | Some(Route::Direct), _) => {
                 let address = self.copier.shadow(address);
                 self.copier.add_to(address, adjoint);
             }
@@ -415,7 +418,7 @@ impl Sweep<'_> {
                 let address = self.copier.shadow(address);
                 self.copier.add_atomically(address, adjoint);
             }
-            (Some(Route::Gathered(..)), _) | (Some(Route::Direct | Route::Atomic | Route::Partial(_)), Some(_)) => {}
+            (Some(Route::Gathered(..)), _) | (Some(Route::Atomic | Route::Partial(_)), Some(_)) => {}
         }
     }
 

@@ -148,7 +148,7 @@ impl Writer {
                 scope.places.push(name);
                 text
             }
-            ..=5 => self.assignment(scope),
+            0 | 1 | 4 | 5 => self.assignment(scope),
             6 | 7 => {
                 let test = self.any_of(&["?"], scope, 1);
                 format!("if {test} {{\n{}}} else {{\n{}}}", self.block(scope, depth - 1), self.block(scope, depth - 1))
@@ -257,7 +257,7 @@ impl Writer {
             5 if depth > 0 => {
                 format!("for _round in 0..2 {{\n{}{}}}\n", self.host_step(scope, 0), self.host_step(scope, 0))
             }
-            ..=7 => self.any_of(&forms, scope, 1) + "\n",
+            5..=7 => self.any_of(&forms, scope, 1) + "\n",
             _ => self.block(scope, 2),
         }
     }

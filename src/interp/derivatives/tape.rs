@@ -173,7 +173,10 @@ impl Machine<'_> {
         first_own: u64,
     ) -> Result<()> {
         let (part, array, element) = match end {
-            End::Nodes(nodes) => return Ok(self.add_to_nodes(adjoints, nodes, value.numbers(ty))),
+            End::Nodes(nodes) => {
+                self.add_to_nodes(adjoints, nodes, value.numbers(ty));
+                return Ok(());
+            }
             End::Array(_, false) => return Ok(()),
             End::Array(part, true) => (part, value.array(), ty.element()),
         };

@@ -72,8 +72,7 @@ impl Analysis {
     fn validate(&mut self) -> Result<()> {
         let (engine, scope) = (self.handle.engine.clone(), CancelScope::open(&self.handle.engine.0.runtime));
         let mut program = engine.0.program.lock();
-        let specialise = &mut |template: &Arc<Instance>, consts| program.specialised(template, consts);
-        let found = self.script.iter().flat_map(|script| lower::validate(script, specialise, &scope.flag.is_set));
+        let found = self.script.iter().flat_map(|script| lower::validate(script, &mut *program, &scope.flag.is_set));
         let (warnings, errors): (Vec<_>, Vec<_>) = found.partition(|error| error.kind == ErrorKind::Warning);
         scope.check()?;
         let own = self.kernels().filter(|kernel| errors.is_empty() && kernel.def.item.span.file == self.file);
