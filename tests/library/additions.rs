@@ -83,7 +83,7 @@ fn declaration(item: &Item) -> (&str, Vec<(&str, &str)>) {
 }
 
 /// The types that only the library can write, and what a script writes for each.
-const LOOSE_TYPES: [(&str, &str); 10] = [
+const LOOSE_TYPES: [(&str, &str); 11] = [
     ("Shape<2>", "[i64; 2]"),
     ("Shape<S>", "[i64; S]"),
     (": OrOne", ""),
@@ -93,6 +93,7 @@ const LOOSE_TYPES: [(&str, &str); 10] = [
     ("Nested<", "Array<"),
     ("Elements<", "Array<"),
     ("Owned<X>", "X"),
+    ("Owned<Y>", "Y"),
     ("Owned<T>", "T"),
 ];
 
