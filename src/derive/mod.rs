@@ -14,6 +14,7 @@ mod copier;
 mod errors;
 mod forward;
 mod frames;
+mod gather;
 mod patterns;
 mod reverse;
 mod sites;

@@ -127,7 +127,7 @@ impl Pattern {
     }
 
     /// Adds to this scalar's adjoint, if its view has it. No other point may do so.
-    pub fn add_to_shadow(&self, copier: &mut Copier, addend: Value) {
+    pub fn add_to_shadow(&self, copier: &mut Copier, addend: Value, is_in_view: bool) {
         let ViewInputs { first, rank } = view_of(&copier.source.kernel, self.memory);
         let (mut is_inside, mut offset) = (copier.builder.bool(true), self.byte.value(copier));
         for (axis, index) in self.indices.iter().enumerate() {
@@ -138,9 +138,9 @@ impl Pattern {
             (is_inside, offset) = (builder.and(is_inside, is_below), builder.scaled_sum(index, stride, offset));
         }
         let (memory, span) = (copier.shadow_memory(self.memory), Span::default());
-        copier.builder.begin_if(is_inside, span);
+        (!is_in_view).then(|| copier.builder.begin_if(is_inside, span));
         copier.add_to(Address { memory, index: offset, scale: 1, offset: 0, span }, addend);
-        copier.builder.end_if();
+        (!is_in_view).then(|| copier.builder.end_if());
     }
 }
 

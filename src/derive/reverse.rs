@@ -3,12 +3,12 @@
 use super::copier::{Cell, Copier};
 use super::frames::Frames;
 use super::patterns::Pattern;
-use super::sites::{Purpose, Routes, Share, Shift, Target};
+use super::sites::{Purpose, Routes, Share, Target};
 use super::source::Source;
 use super::sweep::{Need, State, Sweep, Tape};
 use super::{DeriveError, Derived, Request};
 use crate::diagnostic::{Result, Span, bug};
-use crate::ir::{Kernel, Memory, MemoryKind, Op, Stmt, Value, each_statement};
+use crate::ir::{Kernel, Memory, MemoryKind, Op, Stmt, each_statement};
 use crate::types::arithmetic::{Atomic, Binary, Compare};
 use crate::types::{Scalar, Type};
 use rustc_hash::FxHashSet;
@@ -24,7 +24,7 @@ pub struct Reverse<K = Derived> {
     pub tapes: Vec<Scalar>,
     /// If there are tapes, this raises their heights, which are `i64`s.
     pub measure: Option<K>,
-    /// These run in order.
+    /// These run in order. One with a count that is not positive is left out.
     pub launches: Vec<K>,
     pub partials: Vec<Partial<K>>,
 }
@@ -69,8 +69,9 @@ struct Attempt<'s> {
 #[derive(Clone, Copy, PartialEq)]
 enum Pass {
     Measure,
-    /// Each point collects the adjoints of its own elements, from the points that read them.
-    Gather,
+    /// The two halves of a gather.
+    Interior,
+    Border,
     /// Each point does all the rest of its own reverse.
     Own,
 }
@@ -86,11 +87,12 @@ pub fn reverse(raw: &Kernel, request: Request) -> Result<Reverse> {
     let mut attempt = Attempt { source, frames, routes: Routes::of(source, true), needs: FxHashSet::default() };
     let launches = loop {
         let known = attempt.needs.len();
-        let passes = [Pass::Gather, Pass::Own].into_iter().skip(usize::from(attempt.routes.shifts.is_empty()));
+        let gathers = !attempt.routes.shifts.is_empty();
+        let passes = [Pass::Interior, Pass::Border, Pass::Own].into_iter().filter(|pass| gathers || *pass == Pass::Own);
         let launches = passes.map(|pass| attempt.build(pass)).collect::<Result<Vec<_>>>()?;
         if attempt.needs.len() == known {
             break launches;
-        } else if !attempt.routes.shifts.is_empty() {
+        } else if gathers {
             // A point that runs several times cannot have a tape, or stores.
             attempt.routes = Routes::of(source, false);
         }
@@ -133,7 +135,7 @@ fn add_sums(source: &Source, extra: usize, pattern: &Pattern, ty: Scalar, is_sum
     let [point, _] = copier.point_number();
     let address = copier.extra(extra, ty, point);
     let sum = copier.builder.load(address, ty);
-    pattern.add_to_shadow(&mut copier, sum);
+    pattern.add_to_shadow(&mut copier, sum, false);
     copier.finish(false)
 }
 
@@ -172,7 +174,8 @@ impl Attempt<'_> {
         let (frames, routes, needs, probes) = (self.frames, &self.routes, &self.needs, (probed, vec![]));
         let mut sweep = Sweep { copier, frames, routes, needs, tapes, probes, shift: None, state: State::default() };
         match pass {
-            Pass::Gather => sweep.gather(),
+            Pass::Interior => sweep.gather_interior(),
+            Pass::Border => sweep.gather_border(),
             Pass::Measure => sweep.measure(first_tape),
             Pass::Own => sweep.own(),
         }
@@ -220,63 +223,6 @@ impl Sweep<'_> {
             copier.builder.begin_if(is_higher, span);
             copier.builder.atomic(Atomic::Update(Binary::Max), address, height, height);
             copier.builder.end_if();
-        }
-    }
-
-    /// Defines the indices of the point that reads a collector's element at this shift, and tests that there is one.
-    fn move_to(&mut self, collectors: &[Value], shift: &Shift) -> Value {
-        let copier = &mut self.copier;
-        (0..shift.len()).fold(copier.builder.bool(true), |is_point, axis| {
-            let old = copier.source.kernel.space.axes[axis];
-            let (limit, builder) = (copier.value(old.limit), &mut copier.builder);
-            let index = builder.binary_by(Binary::Sub, collectors[axis], shift[axis]);
-            let (is_above, is_below) =
-                (builder.compare_with(Compare::Ge, index, 0), builder.compare(Compare::Lt, index, limit));
-            let is_inside = builder.and(is_above, is_below);
-            copier.define(old.index, index);
-            copier.builder.and(is_point, is_inside)
-        })
-    }
-
-    fn gather(&mut self) {
-        let (routes, axes) = (self.routes, &self.copier.source.kernel.space.axes);
-        // Where the space reaches once it is shifted in every way. The shift of zero is always among them.
-        let collectors: Vec<_> = (axes.iter().enumerate())
-            .map(|(axis, old)| {
-                let reach = |(low, high): (i64, i64), shift: &Vec<i64>| (low.min(shift[axis]), high.max(shift[axis]));
-                let (low, high) = routes.shifts.iter().fold((0, 0), reach);
-                let index = self.copier.axis(old, high - low);
-                self.copier.builder.binary_by(Binary::Add, index, low)
-            })
-            .collect();
-        routes.shares_for(Purpose::Gathered).for_each(|(number, it)| self.copier.clear(Cell::Share(number), it.ty));
-        // Most points have all their neighbours, and get one run of code with no tests.
-        let (mut is_interior, span) = (self.copier.builder.bool(true), Span::default());
-        for shift in &routes.shifts {
-            let mark = self.copier.mark();
-            let is_point = self.move_to(&collectors, shift);
-            is_interior = self.copier.builder.and(is_interior, is_point);
-            self.copier.forget_since(mark);
-        }
-        self.copier.builder.begin_if(is_interior, span);
-        for is_tested in [false, true] {
-            for shift in &routes.shifts {
-                let mark = self.copier.mark();
-                let is_point = self.move_to(&collectors, shift);
-                self.shift = Some(shift);
-                is_tested.then(|| self.copier.builder.begin_if(is_point, span));
-                self.point();
-                is_tested.then(|| self.copier.builder.end_if());
-                self.copier.forget_since(mark);
-            }
-            if is_tested { self.copier.builder.end_if() } else { self.copier.builder.begin_else() }
-        }
-        axes.iter().zip(collectors).for_each(|(old, collector)| self.copier.define(old.index, collector));
-        for (number, share) in routes.shares_for(Purpose::Gathered) {
-            if let Target::Scalar(pattern) = &share.target {
-                let sum = self.copier.get(Cell::Share(number), share.ty);
-                pattern.add_to_shadow(&mut self.copier, sum);
-            }
         }
     }
 }

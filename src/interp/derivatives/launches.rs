@@ -426,6 +426,11 @@ impl Machine<'_> {
             let layout = extras.get(number).and_then(|extra| Some(*extra.as_ref()?.layout()));
             job.inputs.extend(layout.map_or([0, 0], |it| [it.count() as u64, it.element_size as u64]));
         }
+        let mut is_empty = false;
+        program.counts.run(&job.inputs, |count| is_empty |= count as i64 <= 0);
+        if is_empty {
+            return Ok(());
+        }
         for (role, (_, is_written)) in program.roles.iter().zip(&program.buffers) {
             let view = match *role {
                 Role::Primal(buffer) => match &launched.kept[buffer] {

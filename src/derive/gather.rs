@@ -1,0 +1,101 @@
+//! The reverse of a stencil. A *collector* runs each point that reads its element, and adds up their shares.
+//!
+//! The collectors are the points under every shift. Those in the interior have all their neighbours, and so need no
+//! tests. The few on the border get a launch of their own.
+
+use super::copier::Cell;
+use super::sites::{Purpose, Route, Target};
+use super::sweep::Sweep;
+use crate::diagnostic::Span;
+use crate::ir::{StmtId, Value};
+use crate::types::Scalar;
+use crate::types::arithmetic::{Binary, Compare};
+
+impl Sweep<'_> {
+    /// The least and the greatest shift along an axis. That of zero is always among them.
+    fn reach(&self, axis: usize) -> (i64, i64) {
+        self.routes.shifts.iter().fold((0, 0), |(low, high), shift| (low.min(shift[axis]), high.max(shift[axis])))
+    }
+
+    pub fn gather_interior(&mut self) {
+        let axes = self.copier.source.kernel.space.axes.iter().enumerate();
+        let collector = axes.map(|(axis, old)| {
+            let (low, high) = self.reach(axis);
+            let index = self.copier.axis(old, low - high);
+            self.copier.builder.binary_by(Binary::Add, index, high)
+        });
+        let collector: Vec<Value> = collector.collect();
+        self.collect(&collector, true);
+    }
+
+    /// The border is cut into a slab for each axis, which is on the border along that one and inside along those before.
+    pub fn gather_border(&mut self) {
+        let mut sizes = Vec::new();
+        for (axis, old) in self.copier.source.kernel.space.axes.iter().enumerate() {
+            let ((low, high), count, builder) =
+                (self.reach(axis), self.copier.value(old.count), &mut self.copier.builder);
+            let [whole, inside] = [high - low, low - high].map(|more| builder.binary_by(Binary::Add, count, more));
+            let inside = builder.binary_by(Binary::Max, inside, 0);
+            sizes.push(([inside, builder.binary(Binary::Sub, whole, inside), whole], low, high));
+        }
+        let builder = &mut self.copier.builder;
+        let extent = |slab: usize, axis: usize| sizes[axis].0[usize::from(axis >= slab) + usize::from(axis > slab)];
+        let mut starts = vec![builder.int(0)];
+        for slab in 0..sizes.len() {
+            let size =
+                (0..sizes.len()).fold(builder.int(1), |all, axis| builder.binary(Binary::Mul, all, extent(slab, axis)));
+            starts.push(builder.binary(Binary::Add, starts[slab], size));
+        }
+        let own = builder.axis(Scalar::I64, starts[sizes.len()], starts[sizes.len()]);
+        let mut collector = vec![starts[0]; sizes.len()];
+        for (slab, start) in starts[..sizes.len()].iter().enumerate() {
+            let (is_reached, mut rest) =
+                (builder.compare(Compare::Ge, own.index, *start), builder.binary(Binary::Sub, own.index, *start));
+            for (axis, &([inside, ..], low, high)) in sizes.iter().enumerate().rev() {
+                let extent = builder.binary_by(Binary::Max, extent(slab, axis), 1);
+                let mut index = builder.binary(Binary::Rem, rest, extent);
+                rest = builder.binary(Binary::Div, rest, extent);
+                if axis == slab {
+                    let is_after = builder.compare_with(Compare::Ge, index, high - low);
+                    let beyond = builder.binary(Binary::Add, index, inside);
+                    index = builder.select(is_after, beyond, index);
+                }
+                let index = builder.binary_by(Binary::Add, index, if axis < slab { high } else { low });
+                collector[axis] = builder.select(is_reached, index, collector[axis]);
+            }
+        }
+        self.copier.space.axes.push(own);
+        self.collect(&collector, false);
+    }
+
+    fn collect(&mut self, collector: &[Value], is_interior: bool) {
+        let (routes, kernel) = (self.routes, &self.copier.source.kernel);
+        routes.shares_for(Purpose::Gathered).for_each(|(number, it)| self.copier.clear(Cell::Share(number), it.ty));
+        for shift in &routes.shifts {
+            let (mark, mut is_point) = (self.copier.mark(), self.copier.builder.bool(true));
+            for ((old, own), distance) in kernel.space.axes.iter().zip(collector).zip(shift) {
+                let (limit, builder) = (self.copier.value(old.limit), &mut self.copier.builder);
+                let index = builder.binary_by(Binary::Sub, *own, *distance);
+                let tests = [builder.compare_with(Compare::Ge, index, 0), builder.compare(Compare::Lt, index, limit)];
+                is_point = tests.into_iter().fold(is_point, |all, test| builder.and(all, test));
+                self.copier.define(old.index, index);
+            }
+            self.shift = Some(shift);
+            (!is_interior).then(|| self.copier.builder.begin_if(is_point, Span::default()));
+            self.point();
+            (!is_interior).then(|| self.copier.builder.end_if());
+            self.copier.forget_since(mark);
+        }
+        kernel.space.axes.iter().zip(collector).for_each(|(old, own)| self.copier.define(old.index, *own));
+        // What every point reads has passed its checks, and so is in its view.
+        let always = kernel.body.iter().take_while(|statement| !statement.may_leave());
+        let always: Vec<&Route> = always.filter_map(|statement| routes.sites.get(&StmtId::of(statement))).collect();
+        for (number, share) in routes.shares_for(Purpose::Gathered) {
+            if let Target::Scalar(pattern) = &share.target {
+                let is_read = always.iter().any(|route| matches!(route, Route::Gathered(own, _) if *own == number));
+                let sum = self.copier.get(Cell::Share(number), share.ty);
+                pattern.add_to_shadow(&mut self.copier, sum, is_interior && is_read);
+            }
+        }
+    }
+}
