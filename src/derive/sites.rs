@@ -131,11 +131,6 @@ impl Routes {
         })
     }
 
-    /// The shift at which a gather also does what is direct, and so shares its loads. `None` if there is no gather.
-    pub fn middle(&self) -> Option<&Shift> {
-        self.shifts.iter().nth(self.shifts.len() / 2)
-    }
-
     /// The shares of one purpose, with their numbers.
     pub fn shares_for(&self, purpose: Purpose) -> impl Iterator<Item = (usize, &Share)> {
         self.shares.iter().enumerate().filter(move |(_, share)| share.purpose == purpose)

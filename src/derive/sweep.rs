@@ -401,16 +401,14 @@ impl Sweep<'_> {
     }
 
     fn add_to_shadow(&mut self, statement: &Stmt, address: &Address, adjoint: Value) {
-        let is_direct = matches!(self.routes.sites.get(&StmtId::of(statement)), Some(Route::Direct));
         match (self.route(statement, address), self.shift) {
-            _ if is_direct && self.shift != self.routes.middle() => {}
             (Some(Route::Own(share)), _) | (Some(Route::Partial(share)), None) => {
                 self.copier.add_to_cell(Cell::Share(share), adjoint)
             }
             (Some(Route::Gathered(share, shift)), Some(wanted)) if shift == *wanted => {
                 self.copier.add_to_cell(Cell::Share(share), adjoint)
             }
-            (None | Some(Route::Direct), _) => {
+            (None, _) | (Some(Route::Direct), None) => {
                 let address = self.copier.shadow(address);
                 self.copier.add_to(address, adjoint);
             }
@@ -418,7 +416,7 @@ impl Sweep<'_> {
                 let address = self.copier.shadow(address);
                 self.copier.add_atomically(address, adjoint);
             }
-            (Some(Route::Gathered(..)), _) | (Some(Route::Atomic | Route::Partial(_)), Some(_)) => {}
+            (Some(Route::Gathered(..)), _) | (Some(Route::Direct | Route::Atomic | Route::Partial(_)), Some(_)) => {}
         }
     }
 
