@@ -38,6 +38,13 @@ errors! {
     }
 }
 
+impl Fault {
+    pub fn of_shapes(left: &[usize], right: &[usize]) -> Diagnostic {
+        let [left, right] = [left, right].map(|shape| shape.iter().map(|extent| *extent as i128).collect());
+        Fault::Shapes { left, right }.into()
+    }
+}
+
 fn on_axis(axis: &Option<usize>) -> String {
     axis.iter().map(|axis| format!(" on axis {axis}")).collect()
 }

@@ -61,14 +61,14 @@ impl Session<'_> {
         unsafe { device.backend.start_read(stream, array.address(), into) }
     }
 
-    /// Makes `stream` the current one. This session will then also wait for what earlier ones left running on its device.
+    /// Makes `stream` the current one. A wait then also covers all that is still running on its device.
     #[inline]
     pub fn work_on(&mut self, stream: Arc<Stream>) {
         self.begin_work(&stream.device);
         self.stream = Some(stream);
     }
 
-    /// Makes this session wait also for what earlier ones have left running on any device.
+    /// Makes a wait also cover all that is still running on any device.
     pub fn follow_all_devices(&mut self) {
         let devices = Vec::from_iter(self.runtime.devices.lock().iter().map(|(_, device)| device.clone()));
         devices.iter().for_each(|device| _ = self.begin_work(device));

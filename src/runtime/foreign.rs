@@ -119,7 +119,7 @@ impl Runtime {
 }
 
 impl Session<'_> {
-    /// Puts this session's work in order with the stream of the array's owner, if it has one.
+    /// Puts the coming work in order with the stream of the array's owner, if it has one.
     #[inline]
     pub fn join(&mut self, array: &Array) -> Result<()> {
         match array.buffer.provenance {

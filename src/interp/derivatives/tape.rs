@@ -107,8 +107,8 @@ impl Adjoints {
 }
 
 pub fn require_shape(wanted: &[usize], found: &Array) -> Result<()> {
-    let [left, right] = [wanted, found.layout().extents()].map(|it| Vec::from_iter(it.iter().map(|n| *n as i128)));
-    if left == right { Ok(()) } else { Err(Fault::Shapes { left, right }.into()) }
+    let found = found.layout().extents();
+    if wanted == found { Ok(()) } else { Err(Fault::of_shapes(wanted, found)) }
 }
 
 impl Machine<'_> {

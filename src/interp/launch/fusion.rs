@@ -2,7 +2,7 @@
 
 use super::lending::Lending;
 use crate::check::tree::{Body, ExprId, Kind};
-use crate::diagnostic::{Diagnostic, OrBug, Result, Span, bug};
+use crate::diagnostic::{OrBug, Result, Span, bug};
 use crate::interp::value::HostView;
 use crate::interp::{Flow, Machine, Value};
 use crate::ir::Fault;
@@ -36,7 +36,7 @@ impl Assignment<'_> {
         for other in self.leaves.iter().filter_map(|(_, leaf)| leaf.layout()).map(Layout::extents) {
             let meet = |(a, b): (&usize, &usize)| a == b || *a == 1 || *b == 1;
             if !shape.iter().rev().zip(other.iter().rev()).all(meet) {
-                return Err(mismatch(&shape, other));
+                return Err(Fault::of_shapes(&shape, other));
             }
             shape.insert_from_slice(0, &other[..other.len().saturating_sub(shape.len())]);
             shape
@@ -52,16 +52,11 @@ impl Assignment<'_> {
     fn require_shape(&self, shape: &[usize]) -> Result<()> {
         for (id, layout) in self.leaves.iter().filter_map(|(id, leaf)| Some((*id, leaf.layout()?))) {
             if layout.extents() != shape && !(lower::broadcasts(self.body, id) && layout.broadcast(shape).is_some()) {
-                return Err(mismatch(shape, layout.extents()));
+                return Err(Fault::of_shapes(shape, layout.extents()));
             }
         }
         Ok(())
     }
-}
-
-fn mismatch(left: &[usize], right: &[usize]) -> Diagnostic {
-    let [left, right] = [left, right].map(|shape| shape.iter().map(|extent| *extent as i128).collect());
-    Fault::Shapes { left, right }.into()
 }
 
 fn spread(layout: &Layout, target: &Layout) -> Layout {
