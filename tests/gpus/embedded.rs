@@ -120,7 +120,7 @@ fn a_dropped_engine_frees_everything() -> Result<(), Error> {
     Ok(())
 }
 
-/// CUDA's driver refuses a forked child. The CPU goes on, without its helper threads.
+/// CUDA's driver refuses a forked child. The CPU goes on, with new helper threads.
 fn a_forked_child_can_drop_an_engine(device: &str) -> Result<(), Error> {
     const LARGE_LAUNCH: &str = "for _ in 0..3 { sum(arange::<i64>(1 << 22)); }";
     let engine = Engine::builder().device(device).build()?;

@@ -1,9 +1,9 @@
 //! The threads that help with a launch. Between launches they spin briefly, then sleep.
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{self, Arc, OnceLock, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -22,10 +22,13 @@ const JOB_SHIFT: u32 = 18;
 type Job<'j> = &'j (dyn Fn(usize) + Sync);
 
 /// Lets threads wait for a condition that others make true.
+///
+/// A process may fork while its helpers fall asleep. So these are not parking_lot's locks, which sleep in a table that
+/// the child would inherit locked.
 #[derive(Default)]
 struct Signal {
-    lock: Mutex<()>,
-    changed: Condvar,
+    sleepers: sync::Mutex<usize>,
+    changed: sync::Condvar,
 }
 
 impl Signal {
@@ -41,13 +44,17 @@ impl Signal {
             start.get_or_insert_with(Instant::now);
             thread::yield_now();
         }
-        self.changed.wait_while(&mut self.lock.lock(), |()| !holds());
+        let mut sleepers = self.sleepers.lock().unwrap_or_else(PoisonError::into_inner);
+        *sleepers += 1;
+        *self.changed.wait_while(sleepers, |_| !holds()).unwrap_or_else(PoisonError::into_inner) -= 1;
     }
 
     fn announce(&self) {
         // A waiter holds the lock from its test until it sleeps, so taking the lock here prevents a lost wake-up.
-        drop(self.lock.lock());
-        self.changed.notify_all();
+        let sleepers = *self.sleepers.lock().unwrap_or_else(PoisonError::into_inner);
+        if sleepers > 0 {
+            self.changed.notify_all();
+        }
     }
 }
 
@@ -102,11 +109,45 @@ pub enum Size {
 pub struct Pool {
     size: Size,
     threads: OnceLock<usize>,
-    board: Arc<Board>,
     /// Locked by the launch that has the helpers.
-    helpers: Mutex<Option<Vec<JoinHandle<()>>>>,
-    /// The process that has the helpers, or 0.
-    process: AtomicU32,
+    helpers: Mutex<Option<Helpers>>,
+}
+
+struct Helpers {
+    board: Arc<Board>,
+    threads: Vec<JoinHandle<()>>,
+    process: u32,
+}
+
+impl Helpers {
+    /// If the system refuses a thread, launches make do with fewer.
+    fn start(threads: usize) -> Helpers {
+        let board = Arc::<Board>::default();
+        let start = |number: usize| {
+            let (board, builder) = (board.clone(), thread::Builder::new().name(format!("gk-{number}")));
+            builder.stack_size(STACK_BYTES).spawn(move || board.serve(number)).ok()
+        };
+        Helpers { threads: (1..threads).map_while(start).collect(), board, process: std::process::id() }
+    }
+
+    /// A forked child has none of its parent's threads, and one of them may have left the board locked.
+    fn are_inherited(&self) -> bool {
+        self.process != std::process::id()
+    }
+}
+
+impl Drop for Helpers {
+    fn drop(&mut self) {
+        let threads = std::mem::take(&mut self.threads);
+        if self.are_inherited() {
+            return std::mem::forget(threads);
+        }
+        self.board.state.fetch_or(ENDING, Ordering::Relaxed);
+        self.board.posted.announce();
+        for thread in threads {
+            _ = thread.join();
+        }
+    }
 }
 
 /// Closes the job and waits for its helpers, even if the launching thread unwinds.
@@ -121,17 +162,17 @@ impl Drop for Posting<'_> {
 
 impl Pool {
     pub fn new(size: Size) -> Pool {
-        Pool { size, threads: OnceLock::new(), board: Arc::default(), helpers: Mutex::new(None), process: 0.into() }
+        Pool { size, threads: OnceLock::new(), helpers: Mutex::new(None) }
     }
 
     /// The pool that this process's engines have in common, so that they do not oversubscribe the machine.
     pub fn of_process(size: Size) -> Arc<Pool> {
-        static LATEST: Mutex<(u32, Weak<Pool>)> = Mutex::new((0, Weak::new()));
+        static LATEST: Mutex<Weak<Pool>> = Mutex::new(Weak::new());
         // A forked child has none of its parent's threads, not even one that held this lock.
         let Some(mut latest) = LATEST.try_lock_for(Duration::from_millis(10)) else { return Arc::new(Pool::new(size)) };
-        let pool = latest.1.upgrade().filter(|pool| latest.0 == std::process::id() && pool.size == size);
+        let pool = latest.upgrade().filter(|pool| pool.size == size);
         let pool = pool.unwrap_or_else(|| Arc::new(Pool::new(size)));
-        *latest = (std::process::id(), Arc::downgrade(&pool));
+        *latest = Arc::downgrade(&pool);
         pool
     }
 
@@ -149,29 +190,15 @@ impl Pool {
     /// the helpers. It tells whether it did.
     pub fn share(&self, threads: usize, job: Job) -> bool {
         let Some(mut helpers) = self.helpers.try_lock() else { return false };
-        let board = &*self.board;
+        helpers.take_if(|helpers| helpers.are_inherited());
+        let board = &*helpers.get_or_insert_with(|| Helpers::start(self.threads())).board;
         board.job.store(std::ptr::from_ref(&job).cast_mut().cast(), Ordering::Relaxed);
         board.wanted.store(threads, Ordering::Relaxed);
         board.state.fetch_add(1 << JOB_SHIFT | OPEN, Ordering::Release);
         let _posting = Posting(board);
         board.posted.announce();
-        helpers.get_or_insert_with(|| self.start_helpers());
         job(0);
         true
-    }
-
-    /// If the system refuses a thread, launches make do with fewer.
-    fn start_helpers(&self) -> Vec<JoinHandle<()>> {
-        self.process.store(std::process::id(), Ordering::Relaxed);
-        let start = |number: usize| {
-            let board = self.board.clone();
-            thread::Builder::new()
-                .name(format!("gk-{number}"))
-                .stack_size(STACK_BYTES)
-                .spawn(move || board.serve(number))
-                .ok()
-        };
-        (1..self.threads()).map_while(start).collect()
     }
 }
 
@@ -188,23 +215,22 @@ fn cores_of_machine() -> Option<usize> {
     None
 }
 
-impl Drop for Pool {
-    fn drop(&mut self) {
-        // A forked child has none of its parent's threads.
-        if *self.process.get_mut() != std::process::id() {
-            return std::mem::forget(self.helpers.get_mut().take());
-        }
-        self.board.state.fetch_or(ENDING, Ordering::Relaxed);
-        self.board.posted.announce();
-        for helper in self.helpers.get_mut().take().into_iter().flatten() {
-            _ = helper.join();
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use super::share_of_cores;
+    use super::*;
+
+    #[test]
+    fn a_forked_child_leaves_a_locked_board_and_gets_helpers_of_its_own() {
+        let (pool, inherited) = (Pool::new(Size::Exactly(NonZeroUsize::new(3).unwrap())), Arc::<Board>::default());
+        std::mem::forget(inherited.posted.sleepers.lock());
+        *pool.helpers.lock() = Some(Helpers { board: inherited, threads: Vec::new(), process: 0 });
+        let (all, came) = (sync::Barrier::new(3), AtomicUsize::new(0));
+        assert!(pool.share(3, &|number| {
+            came.fetch_or(1 << number, Ordering::Relaxed);
+            all.wait();
+        }));
+        assert_eq!(came.into_inner(), 0b111);
+    }
 
     #[test]
     fn processes_divide_the_cores_unless_they_are_bound_to_their_own() {
