@@ -17,7 +17,8 @@
 //! ```
 //!
 //! Files whose name starts with `_` are imports. The `nvrtc` runs are on `debug`, and compile each kernel for a GPU too.
-//! The `compiled` runs are on `cpu`, and compile all the host code that can be.
+//! The `compiled` runs are on `cpu`, and compile all the host code that can be. The `tiled` runs are on `cuda`, and give
+//! small launches the tilings of large ones too.
 
 mod support;
 
@@ -80,6 +81,7 @@ fn real_device(run: &str) -> &str {
     match run {
         "nvrtc" => "debug",
         "compiled" => "cpu",
+        "tiled" => "cuda",
         device => device,
     }
 }
@@ -107,6 +109,9 @@ impl Case {
         };
         if device == "nvrtc" {
             command.env("GK_DUMP_CUDA", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cuda"));
+        }
+        if device == "tiled" {
+            command.env("GK_TUNING", "arbitrary");
         }
         if device == "compiled" {
             command.env("GK_COMPILE_AFTER", "0");
@@ -164,7 +169,7 @@ fn main() -> std::process::ExitCode {
     cases.sort_by(|a, b| a.path.cmp(&b.path));
     let mut trials = Vec::new();
     let devices = [("debug", true), ("cpu", true), ("nvrtc", support::tries_nvrtc()), ("cuda", support::tries_cuda())];
-    for (device, is_tried) in devices.into_iter().chain([("compiled", true)]) {
+    for (device, is_tried) in devices.into_iter().chain([("compiled", true), ("tiled", support::tries_cuda())]) {
         for case in cases.iter().filter(|case| case.runs_on(device)).cloned() {
             let relative = [&root, extracted.path(), repository]
                 .into_iter()

@@ -33,6 +33,7 @@ impl<T> Pair<T, 2> {
 }
 
 #[fast]
+#[points(4)]
 kernel flat(const a: f32, x: &mut [f32; n]) for i in 0..n step (2) { x[i] >>= -a * *b & !c; }
 
 kernel wide(first_operand: &[f32; rows, n], second_operand: &[f32; rows, n], out: &mut [f32; rows, n])

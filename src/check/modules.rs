@@ -95,7 +95,7 @@ impl Def {
     }
 
     pub fn has_attribute(&self, name: &str) -> bool {
-        self.item.attributes.iter().any(|attribute| &*attribute.text == name)
+        self.item.attributes.iter().any(|attribute| &*attribute.name.text == name)
     }
 
     /// Whether it is a function that the library has gained since its first release.

@@ -76,6 +76,8 @@ pub struct Launch<'a> {
     /// The user's calls that are open, outermost first, for a fault that is reported after they have ended.
     pub calls: &'a [Span],
     pub observer: Observer<'a>,
+    /// The cancel flag of host code that lets a GPU hold the launch back, and so will call [`Device::submit`].
+    pub holder: Option<&'a Arc<AtomicBool>>,
 }
 
 /// A compiled kernel. Dropping it frees the code, once no launch of it is running.
@@ -87,6 +89,11 @@ pub trait Code: Send + Sync {
     /// was optimised for. Each buffer is memory of this device that holds its whole view until the launch has ended,
     /// and no writable one shares an element with another.
     unsafe fn launch(&self, launch: &Launch) -> Result<()>;
+
+    /// Finishes the compiling that a launch with these inputs would otherwise do or wait for.
+    fn prepare(&self, _inputs: &[u64], _cancel: &AtomicBool) -> Result<()> {
+        Ok(())
+    }
 
     /// What a person tuning it wants to know: each a topic and a finding.
     fn describe(&self) -> Vec<(&'static str, String)>;
@@ -214,6 +221,12 @@ pub trait Device: Send + Sync {
 
     /// Waits for all streams, hands over what this thread's kernels have printed, and gives their first fault.
     fn synchronise(&self, _observer: Observer) -> Result<()> {
+        Ok(())
+    }
+
+    /// Starts all the work that it has held back, and gives a failure to start any of this thread's.
+    /// [`Device::synchronise`] does that too.
+    fn submit(&self) -> Result<()> {
         Ok(())
     }
 

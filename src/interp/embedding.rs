@@ -78,13 +78,15 @@ impl<'r> Machine<'r> {
     ) -> Result<(Value, Option<Type>)> {
         let (span, mut specialised) = (instance.def.item.name.span, None);
         let value = self.with_caches(|machine| {
+            machine.session()?.may_hold = !instance.def.is_kernel();
             std::mem::swap(&mut machine.stack, &mut machine.caches.stack);
             machine.stack.extend(args);
             let outcome = machine.invoke(instance, 0, type_of, span, &mut specialised);
             machine.stack.clear();
             machine.stack.shrink_to(MAX_CACHED_SLOTS);
             std::mem::swap(&mut machine.stack, &mut machine.caches.stack);
-            let ended = machine.session()?.end_output();
+            let (submitted, ended) = (machine.session()?.submit(), machine.session()?.end_output());
+            submitted?;
             outcome.and_then(|value| Ok(ended.map(|()| value)?)).map_err(|stop| stop.at(span))
         })?;
         Ok((value, specialised.as_ref().unwrap_or(instance).body()?.header.result.clone()))

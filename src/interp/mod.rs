@@ -165,13 +165,15 @@ impl<'r> Machine<'r> {
         self.given = given.iter().map(|(local, _)| *local).collect();
         given.into_iter().for_each(|(local, value)| self.stack[local.0 as usize] = value);
         self.bytes_given = memory::held_by(&self.stack);
+        self.host.iter_mut().for_each(|host| host.session.may_hold = true);
         let outcome = self.with_caches(|machine| {
             machine.check_cancel()?;
             let outcome = machine.value(body, body.root);
             machine.landing(Jump::Return, outcome)
         });
         // A kernel's fault comes before any fault of the host code that ran on after its launch.
-        self.host.as_mut().map_or(Ok(()), |host| host.session.synchronise().and(host.session.end_output())).and(outcome)
+        let end = |session: &mut Session| session.synchronise().and(session.submit()).and(session.end_output());
+        self.host.as_mut().map_or(Ok(()), |host| end(&mut host.session)).and(outcome)
     }
 
     /// Does some work with the thread's caches.

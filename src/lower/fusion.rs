@@ -68,6 +68,7 @@ pub fn copy(element: &Type, rank: usize, views: &[Operand], context: Context) ->
         header,
         root: value,
         fast: false,
+        points: None,
         dependent: false,
         block_only: None,
     };

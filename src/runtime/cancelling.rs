@@ -13,7 +13,7 @@ use std::sync::{Arc, Weak};
 /// A flag, and the flags of the scopes that are cancelled along with it.
 #[derive(Debug, Default)]
 pub struct CancelFlag {
-    pub is_set: AtomicBool,
+    pub is_set: Arc<AtomicBool>,
     followers: Mutex<Vec<Weak<CancelFlag>>>,
 }
 

@@ -42,6 +42,8 @@ pub struct Cost {
 #[derive(Default)]
 pub struct Profiler {
     is_on: AtomicBool,
+    /// Whether each launch waits for its code, so that compiling is timed apart from running.
+    times_compiling: AtomicBool,
     ledger: Mutex<Ledger>,
 }
 
@@ -67,6 +69,11 @@ impl Profiler {
     #[inline]
     pub fn is_on(&self) -> bool {
         self.is_on.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn times_compiling(&self) -> bool {
+        self.times_compiling.load(Relaxed)
     }
 
     pub(super) fn add_compiling(&self, activity: Activity, time: Duration) {
@@ -98,12 +105,21 @@ impl Profiler {
 }
 
 impl Runtime {
+    /// Makes [`Runtime::time_compiling`] cover all the compiling that `work` needs.
+    #[cfg(feature = "cli")]
+    pub fn with_timed_compiling<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.profiler.times_compiling.store(true, Relaxed);
+        let outcome = work();
+        self.profiler.times_compiling.store(false, Relaxed);
+        outcome
+    }
+
     /// Gives the costs of all that `work` does too, however that ends. They are an error if a GPU can no longer say them.
     #[cfg(feature = "cli")]
     pub fn profile<T>(&self, work: impl FnOnce() -> T) -> (T, Result<Vec<(Activity, Cost)>>) {
         *self.profiler.ledger.lock() = Ledger::default();
         self.profiler.is_on.store(true, Relaxed);
-        let outcome = work();
+        let outcome = self.with_timed_compiling(work);
         self.profiler.is_on.store(false, Relaxed);
         let mut ledger = std::mem::take(&mut *self.profiler.ledger.lock());
         (outcome, ledger.read_all_but(0).map(|()| ledger.costs.into_iter().collect()))

@@ -25,6 +25,8 @@ pub struct Session<'r> {
     pub calls: Vec<Span>,
     /// Whether code is running a second time, and so prints nothing and writes no file.
     pub is_replaying: bool,
+    /// Whether a GPU may hold its launches back. Whoever sets this ends with [`Session::submit`] or a wait.
+    pub may_hold: bool,
     /// Whether `write` has been called since the output was last ended.
     has_written: bool,
     /// The devices that may still be at work.
@@ -42,6 +44,7 @@ impl<'r> Session<'r> {
             origin: Span::default(),
             calls: Vec::new(),
             is_replaying: false,
+            may_hold: false,
             has_written: false,
             busy: SmallVec::new(),
             pending: Vec::new(),
@@ -105,6 +108,13 @@ impl<'r> Session<'r> {
     pub fn synchronise(&mut self) -> Result<()> {
         let transfers = if self.pending.is_empty() { Ok(()) } else { self.finish_transfers() };
         self.wait_for_devices().and(transfers)
+    }
+
+    /// Starts all the work that GPUs have held back, and holds no more.
+    #[inline]
+    pub fn submit(&mut self) -> Result<()> {
+        let may_have_held = std::mem::take(&mut self.may_hold);
+        self.busy.iter().filter(|_| may_have_held).map(|device| device.backend.submit()).fold(Ok(()), Result::and)
     }
 
     #[inline]
@@ -234,6 +244,10 @@ impl<'r> Session<'r> {
         }
         let compiled_before = self.runtime.profiler.is_on().then(|| self.runtime.time_compiling());
         let code = find_code(self, arguments)?;
+        let is_timed = self.runtime.profiler.times_compiling();
+        if is_timed {
+            self.runtime.prepare(&*code, &arguments.inputs, self.cancel())?;
+        }
         if let Some(before) = compiled_before {
             self.runtime
                 .profiler
@@ -261,6 +275,7 @@ impl<'r> Session<'r> {
             origin: self.origin,
             calls: &self.calls,
             observer,
+            holder: (self.may_hold && !is_timed && !self.is_captured()).then(|| &self.running.flag().is_set),
         };
         // SAFETY: the code was found by these arguments' own key, facts and preconditions. Each buffer is an array of
         // this device, whose memory is reused or freed only after this launch, and the caller has ruled out sharing.
@@ -275,6 +290,6 @@ impl<'r> Session<'r> {
     pub unsafe fn run_host_code(&self, code: &dyn Code, inputs: &[u64], buffers: &[u64]) -> Result<()> {
         let (stream, origin, observer) = (StreamId::default(), self.origin, self.observer());
         // SAFETY: the caller makes the same promise.
-        unsafe { code.launch(&Launch { stream, inputs, buffers, origin, calls: &self.calls, observer }) }
+        unsafe { code.launch(&Launch { stream, inputs, buffers, origin, calls: &self.calls, observer, holder: None }) }
     }
 }

@@ -12,20 +12,32 @@ fn refusal<'s>(error: LexError, span: Span) -> Failure<'s> {
     Failure::User { error: (error, span.start as usize..span.end as usize) }
 }
 
+pub fn attribute<'s>(name: Name, arguments: Option<Vec<Expr>>) -> Result<Attribute, Failure<'s>> {
+    let points = match (&*name.text, arguments.as_deref()) {
+        ("points", Some([Expr { kind: ExprKind::Number(Number::Int(n @ (1 | 2 | 4 | 8 | 16)), _), .. }])) => {
+            Some(*n as usize)
+        }
+        ("points", _) => return Err(refusal(LexError::BadPoints, name.span)),
+        (_, Some(_)) => return Err(refusal(LexError::AttributeArgument { name: name.text }, name.span)),
+        (_, None) => None,
+    };
+    Ok(Attribute { name, points })
+}
+
 /// Takes `#[allow]` out of the attributes of what stands at `span`, and notes it in `allowed`.
-pub fn without_allow(mut attributes: Vec<Name>, span: Span, allowed: &mut Vec<Span>) -> Vec<Name> {
-    allowed.extend(attributes.extract_if(.., |attribute| &*attribute.text == "allow").map(|_| span));
+pub fn without_allow(mut attributes: Vec<Attribute>, span: Span, allowed: &mut Vec<Span>) -> Vec<Attribute> {
+    allowed.extend(attributes.extract_if(.., |attribute| &*attribute.name.text == "allow").map(|_| span));
     attributes
 }
 
-pub fn allow_only<'s>(attributes: Vec<Name>, span: Span, allowed: &mut Vec<Span>) -> Result<(), Failure<'s>> {
+pub fn allow_only<'s>(attributes: Vec<Attribute>, span: Span, allowed: &mut Vec<Span>) -> Result<(), Failure<'s>> {
     match without_allow(attributes, span, allowed).pop() {
-        Some(Name { text, span }) => Err(refusal(LexError::StrayAttribute { name: text }, span)),
+        Some(Attribute { name, .. }) => Err(refusal(LexError::StrayAttribute { name: name.text }, name.span)),
         None => Ok(()),
     }
 }
 
-pub fn item(attributes: Vec<Name>, (name, generics, kind): Head, span: Span, allowed: &mut Vec<Span>) -> Item {
+pub fn item(attributes: Vec<Attribute>, (name, generics, kind): Head, span: Span, allowed: &mut Vec<Span>) -> Item {
     Item { name, attributes: without_allow(attributes, span, allowed), generics, kind, owner: None, span }
 }
 

@@ -11,6 +11,13 @@ pub struct Name {
     pub span: Span,
 }
 
+/// `#[name]`, or `#[points(4)]`.
+#[derive(Clone)]
+pub struct Attribute {
+    pub name: Name,
+    pub points: Option<usize>,
+}
+
 /// `name`, `prefix::name`, and either with generic arguments. A prefix names an import or a type.
 pub struct Path {
     pub prefix: Option<Arc<Path>>,
@@ -125,7 +132,7 @@ pub enum ExprKind {
     While(Box<Expr>, Box<Expr>),
     Loop(Box<Expr>),
     For {
-        attributes: Vec<Name>,
+        attributes: Vec<Attribute>,
         clauses: Vec<Clause>,
         body: Box<Expr>,
     },
@@ -260,7 +267,7 @@ impl Stmt {
 pub struct Item {
     /// A test's title, or an import's path.
     pub name: Name,
-    pub attributes: Vec<Name>,
+    pub attributes: Vec<Attribute>,
     pub generics: Vec<Generic>,
     pub kind: ItemKind,
     pub owner: Option<Arc<Owner>>,

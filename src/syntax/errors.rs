@@ -19,6 +19,10 @@ errors! {
         NumberTooLarge => ("this number does not fit any integer type");
         NoParamType { name: Arc<str> } => ("the parameter `{name}` needs a type").help(format!("write `{name}: TYPE`"));
         StrayAttribute { name: Arc<str> } => ("`#[{name}]` means nothing here").note("a statement may have `#[allow]`");
+        AttributeArgument { name: Arc<str> } => ("`#[{name}]` takes no argument").when(&**name == "derive", |wording| {
+            wording.help("nothing needs deriving: values can be copied, compared and printed as they are")
+        });
+        BadPoints => ("`#[points(N)]` takes 1, 2, 4, 8 or 16");
         LongPath => ("this path has too many parts").note("the longest is like `import::Type::<T>::member::<U>`");
         BracketsTooDeep => ("brackets nest more than {MAX_OPEN_BRACKETS} deep");
     }

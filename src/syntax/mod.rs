@@ -89,9 +89,6 @@ fn summarise(terminals: &[String]) -> Expected {
 fn in_place_of_rust(before: &str, found: &str) -> Option<&'static str> {
     let line = before.rsplit('\n').next()?.trim();
     Some(match found {
-        "(" if line.ends_with("#[derive") => {
-            "nothing needs deriving: values can be copied, compared and printed as they are"
-        }
         "!" if line.ends_with("vec") => "a list is made by `Vec::new()`, or by `to_vec(array([1, 2]))`",
         "for" if line.starts_with("impl") => {
             "there are no traits: `+` calls a function `add`, and `*` one called `mul`"

@@ -1,5 +1,6 @@
 //! gk inside an application that uses CUDA itself.
 
+use crate::{queue, tuning};
 use gk::{Engine, Error};
 use std::sync::LazyLock;
 
@@ -22,6 +23,10 @@ pub const TESTS: &[(&str, &str, Test)] = &[
         "capturing=1",
         a_captured_call_never_waits_and_keeps_its_memory,
     ),
+    ("queue::nothing_is_left_waiting_on_return", "", queue::nothing_is_left_waiting_on_return),
+    ("queue::the_gpu_does_not_wait_for_a_busy_host", "", queue::the_gpu_does_not_wait_for_a_busy_host),
+    ("tuning::the_fastest_tiling_stays", "quickest=524288", tuning::the_fastest_tiling_stays_and_is_remembered),
+    ("tuning::a_process_may_end_while_it_tunes", "endless=2", tuning::a_process_may_end_while_it_tunes),
     #[cfg(feature = "cudarc")]
     ("cudarc_buffers_are_arguments", "gpus=9.0,9.0", cudarc_buffers_are_arguments),
 ];
@@ -45,7 +50,13 @@ unsafe fn function<F: Copy>(name: &str) -> F {
     unsafe { *DRIVER.get(name).unwrap() }
 }
 
-fn count(name: &str) -> usize {
+/// Whether a condition comes true. The limit only keeps a failure from hanging.
+pub fn eventually(mut holds: impl FnMut() -> bool) -> bool {
+    let start = std::time::Instant::now();
+    std::iter::repeat_with(std::thread::yield_now).take_while(|()| start.elapsed().as_secs() < 300).any(|()| holds())
+}
+
+pub fn count(name: &str) -> usize {
     // SAFETY: the stand-in's counters have this type.
     unsafe { function::<extern "C" fn() -> usize>(name)() }
 }

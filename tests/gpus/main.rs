@@ -3,9 +3,11 @@
 //! The stand-in runs no kernels, so these tests show that code is made and accepted. The cases show what it computes.
 
 mod embedded;
+mod queue;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;
+mod tuning;
 
 use libtest_mimic::{Arguments, Trial};
 use std::path::{Path, PathBuf};
@@ -225,6 +227,15 @@ fn main() -> std::process::ExitCode {
         some_errors_lose_the_context,
         large_copies_arrive_whole,
         a_profile_has_the_times_that_the_gpu_measured,
+        queue::steps_that_repeat_need_few_updates,
+        queue::graphs_are_updated_where_scalars_and_slices_change,
+        queue::reads_writes_prints_and_frees_keep_their_places,
+        queue::streams_keep_their_order,
+        queue::commands_run_singly_where_the_driver_refuses_a_graph,
+        queue::a_graph_that_fails_is_a_fault,
+        queue::the_host_runs_ahead_of_the_compiler,
+        tuning::a_switch_or_an_attribute_fixes_the_tiling,
+        tuning::small_launches_and_short_rows_start_with_a_point_a_thread,
         streams::a_stream_waits_only_for_uses_that_conflict,
         streams::many_small_uses_are_all_remembered,
         streams::reused_memory_waits_for_its_last_owner

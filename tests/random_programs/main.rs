@@ -131,12 +131,13 @@ fn main() -> ExitCode {
          the others agreed on {launches} launches, of which {faults} fault",
         start.elapsed()
     );
-    ExitCode::from(u8::from(failures > 0 || !passes_with("GK_REORDER") || !(has_gpu || passes_with("GK_GPU_PASSES"))))
+    let tiled = if has_gpu { ("GK_TUNING", "arbitrary", "cuda") } else { ("GK_GPU_PASSES", "1", "cpu") };
+    ExitCode::from(u8::from(failures > 0 || !passes_with(("GK_REORDER", "1", "cpu")) || !passes_with(tiled)))
 }
 
-/// With no choice of devices, the programs run once more on the CPU, with this variable set.
-fn passes_with(switch: &str) -> bool {
+/// With no choice of devices, the programs run once more on this one, with this variable set.
+fn passes_with((switch, value, device): (&str, &str, &str)) -> bool {
     let mut again = Command::new(std::env::current_exe().unwrap());
-    again.env(switch, "1").env("GK_FUZZ_DEVICES", "debug,cpu");
+    again.env(switch, value).env("GK_FUZZ_DEVICES", format!("debug,{device}"));
     std::env::var_os("GK_FUZZ_DEVICES").is_some() || again.status().unwrap().success()
 }

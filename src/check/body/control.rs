@@ -180,7 +180,7 @@ impl Checker<'_> {
 
     pub(super) fn for_loop(
         &mut self,
-        attributes: &[ast::Name],
+        attributes: &[ast::Attribute],
         clauses: &[ast::Clause],
         body: &ast::Expr,
         span: Span,

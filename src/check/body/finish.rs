@@ -300,8 +300,9 @@ impl Checker<'_> {
         });
         let (exprs, block_only) = (exprs.collect(), draft.block_only);
         let callees = callees.into_iter().collect::<Option<Vec<Callee>>>()?;
-        let (serial, fast, dependent) = (next_serial(), false, false);
-        let mut body = Body { serial, name, span, exprs, locals, callees, header, root, fast, dependent, block_only };
+        let (serial, fast, points, dependent) = (next_serial(), false, None, false);
+        let mut body =
+            Body { serial, name, span, exprs, locals, callees, header, root, fast, points, dependent, block_only };
         for (id, obligation) in &draft.obligations {
             let index = id.0 as usize;
             if types[index].is_none() || unknown[index] {

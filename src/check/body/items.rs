@@ -25,8 +25,8 @@ impl<'p> Checker<'p> {
         }
     }
 
-    pub(super) fn refuse_attributes(&mut self, attributes: &[ast::Name], known: &[&str]) {
-        for attribute in attributes.iter().filter(|attribute| !known.contains(&&*attribute.text)) {
+    pub(super) fn refuse_attributes(&mut self, attributes: &[ast::Attribute], known: &[&str]) {
+        for attribute in attributes.iter().map(|it| &it.name).filter(|name| !known.contains(&&*name.text)) {
             let (name, similar) = (attribute.text.clone(), closest(&attribute.text, known));
             self.report(ItemError::UnknownAttribute { name, similar }.at(attribute.span));
         }
@@ -36,6 +36,7 @@ impl<'p> Checker<'p> {
     pub fn item(&mut self, def: &Arc<Def>) {
         let item = &def.item;
         let known: &[&str] = match def.function() {
+            Some(ast::Function { space: Some(space), .. }) if space.threads.is_none() => &["allow", "fast", "points"],
             Some(_) if def.is_kernel() => &["allow", "fast"],
             Some(_) => &["allow", "fast", "elementwise"],
             None => &["allow"],
@@ -96,7 +97,8 @@ impl<'p> Checker<'p> {
         let unread = self.unread_variables();
         let body = self.finish(def.name().clone(), def.item.name.span, header, root)?;
         self.program.warnings.extend(unread);
-        Some(Body { fast: def.has_attribute("fast"), dependent: self.dependent, ..body })
+        let points = def.item.attributes.iter().find_map(|attribute| attribute.points);
+        Some(Body { fast: def.has_attribute("fast"), points, dependent: self.dependent, ..body })
     }
 
     /// The warnings for variables that nothing reads. To be assigned to is not to be read.

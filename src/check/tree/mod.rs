@@ -32,6 +32,8 @@ pub struct Body {
     pub header: Header,
     pub root: ExprId,
     pub fast: bool,
+    /// The most points that a GPU's thread runs, if `#[points]` says.
+    pub points: Option<usize>,
     /// Its types depend on `const` parameters, so it runs only as specialised for their values.
     pub dependent: bool,
     /// Its first block operation or `shared` variable, not counting those in closures.

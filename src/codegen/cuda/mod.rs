@@ -8,7 +8,7 @@ mod writer;
 mod zeroing;
 
 use crate::diagnostic::Result;
-use crate::ir::{self, Axis, Kernel, LONG_AXIS, Memory, Prologue, SharedLayout, Stmt, Tiling, Value};
+use crate::ir::{self, Kernel, Memory, MemoryKind, Prologue, SharedLayout, Stmt, Tiling, Value};
 pub use crate::ir::{FLAT_BLOCK, MAX_Y};
 use std::sync::atomic::AtomicBool;
 use tiles::TilePlan;
@@ -44,6 +44,8 @@ pub struct CudaSource {
     pub tiling: Tiling,
     pub shared: SharedLayout,
     pub dynamic_shared: bool,
+    /// The size of a thread's own arrays.
+    pub local_bytes: usize,
     pub reports: bool,
     pub prints: bool,
     /// Whether the only parameter is the address of the others, one in each 64-bit word.
@@ -65,10 +67,8 @@ pub struct Target {
     pub tensor_cores: TensorCores,
 }
 
-pub fn generate(optimised: &Kernel, target: &Target, cancel: &AtomicBool) -> Result<CudaSource> {
-    let is_long = |axis: &Axis| optimised.graph.range(axis.count).low >= LONG_AXIS;
-    let has_points_to_spare = optimised.space.axes.last_chunk::<2>().is_some_and(|plane| plane.iter().all(is_long));
-    let (reshaped, tiling) = ir::reshape_for_gpu(optimised, has_points_to_spare, cancel)?;
+pub fn generate(optimised: &Kernel, tiling: Tiling, target: &Target, cancel: &AtomicBool) -> Result<CudaSource> {
+    let reshaped = ir::reshape_for_gpu(optimised, tiling, cancel)?;
     let kernel = ir::legalise(&reshaped, cancel)?;
     let plain_name = kernel.sites.name.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '_').take(64);
     let entry: String = "gk_".chars().chain(plain_name).chain("_kernel".chars()).collect();
@@ -95,6 +95,11 @@ pub fn generate(optimised: &Kernel, target: &Target, cancel: &AtomicBool) -> Res
         tiling,
         shared: written.shared,
         dynamic_shared: written.dynamic_shared,
+        local_bytes: kernel
+            .memories
+            .iter()
+            .map(|it| if let MemoryKind::Local(bytes) = it.kind { bytes } else { 0 })
+            .sum(),
         reports: written.reports,
         parameters_in_memory: written.parameters_in_memory,
         prints: kernel

@@ -66,7 +66,11 @@ impl Device for Cpu {
     fn compile(&self, kernel: &Kernel, cancel: &AtomicBool) -> Result<Arc<dyn Code>> {
         // For contributors: these test the GPU's own passes where there is no GPU, and other orders on small launches.
         let is_set = |name: &str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-        let kernel = if is_set("GK_GPU_PASSES") { &ir::reshape_for_gpu(kernel, true, cancel)?.0 } else { kernel };
+        let kernel = if is_set("GK_GPU_PASSES") {
+            &ir::reshape_for_gpu(kernel, ir::Tiling::arbitrary(kernel), cancel)?
+        } else {
+            kernel
+        };
         let (batched, target) = (ir::batch_flat(kernel, cancel)?, self.target.clone());
         let plain = Compiled::new(batched.as_ref().unwrap_or(kernel), &target, self.pool.clone(), cancel)?;
         Ok(match ir::Nest::of(kernel, is_set("GK_REORDER")) {

@@ -6,7 +6,7 @@
 
 use std::ffi::{OsStr, c_char, c_int, c_uint, c_void};
 
-/// A context, stream, event, module, function or NVRTC program. Each is an opaque pointer that any thread may use.
+/// A context, stream, event, module, function, graph, node or NVRTC program. Each is an opaque pointer that any thread may use.
 pub type Handle = usize;
 
 /// A call that did not succeed, with its `CUresult` or `nvrtcResult`.
@@ -40,9 +40,32 @@ pub const CU_TENSOR_MAP_SWIZZLE_128B: c_int = 3;
 pub const CU_TENSOR_MAP_L2_PROMOTION_L2_128B: c_int = 2;
 
 /// A `CUtensorMap`.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 #[repr(C, align(128))]
 pub struct EncodedTensorMap([u64; 16]);
+
+/// A `CUDA_KERNEL_NODE_PARAMS_v2`.
+#[repr(C)]
+pub struct KernelNode {
+    pub function: Handle,
+    pub grid: [c_uint; 3],
+    pub block: [c_uint; 3],
+    pub shared_bytes: c_uint,
+    pub parameters: *mut *mut c_void,
+    /// Other ways to give the parameters, the function and its context. All are null.
+    pub unused: [usize; 3],
+}
+
+/// A `CUDA_MEMSET_NODE_PARAMS`.
+#[repr(C)]
+pub struct MemsetNode {
+    pub address: u64,
+    pub pitch: usize,
+    pub value: c_uint,
+    pub element_size: c_uint,
+    pub width: usize,
+    pub height: usize,
+}
 
 /// Loads a library for the rest of the process.
 pub fn load_library(file: &OsStr) -> Option<&'static libloading::Library> {
@@ -102,6 +125,7 @@ library! {
     fn cuCtxGetCurrent() -> Handle;
     fn cuCtxSetCurrent(context: Handle);
     fn cuCtxSynchronize();
+    fn cuMemGetInfo_v2(total: *mut usize) -> usize;
     fn cuMemAlloc_v2(bytes: usize) -> u64;
     fn cuMemFree_v2(address: u64);
     fn cuMemHostAlloc(bytes: usize, flags: c_uint) -> usize;
@@ -138,6 +162,17 @@ library! {
         function: Handle, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint,
         block_z: c_uint, shared_bytes: c_uint, stream: Handle, parameters: *mut *mut c_void, extra: *mut *mut c_void
     );
+    fn cuGraphCreate(flags: c_uint) -> Handle;
+    fn cuGraphDestroy(graph: Handle);
+    fn cuGraphAddKernelNode_v2(graph: Handle, after: *const Handle, count: usize, node: *const KernelNode) -> Handle;
+    fn cuGraphAddMemsetNode(
+        graph: Handle, after: *const Handle, count: usize, node: *const MemsetNode, context: Handle
+    ) -> Handle;
+    fn cuGraphInstantiateWithFlags(graph: Handle, flags: u64) -> Handle;
+    fn cuGraphExecKernelNodeSetParams_v2(executable: Handle, handle: Handle, node: *const KernelNode);
+    fn cuGraphExecMemsetNodeSetParams(executable: Handle, handle: Handle, node: *const MemsetNode, context: Handle);
+    fn cuGraphExecDestroy(executable: Handle);
+    fn cuGraphLaunch(executable: Handle, stream: Handle);
 }
 
 library! {

@@ -1,9 +1,8 @@
-//! Compiled GPU code on disk. It is disposable: whatever goes wrong here costs only a compile.
+//! Compiled GPU code and the choices of tuning, on disk. It is disposable: whatever goes wrong here costs only time.
 //!
 //! An entry is named by the hash of all that its code depends on. It holds the hash of that name and the code, then the
 //! code. Entries appear by renaming, so several processes can share the folder.
 
-use crate::diagnostic::Result;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
@@ -21,42 +20,52 @@ pub struct Cache {
     max_bytes: u64,
 }
 
+pub struct Name(blake3::Hash);
+
+impl Name {
+    pub fn of(key: &[&[u8]]) -> Name {
+        let mut hasher = blake3::Hasher::new();
+        key.iter().for_each(|part| _ = hasher.update(&part.len().to_le_bytes()).update(part));
+        Name(hasher.finalize())
+    }
+
+    fn checksum(&self, code: &[u8]) -> blake3::Hash {
+        blake3::keyed_hash(self.0.as_bytes(), code)
+    }
+}
+
 impl Cache {
     pub fn new(folder: PathBuf) -> Cache {
         Cache { folder, max_bytes: MAX_BYTES }
     }
 
-    pub fn get_or_build(&self, key: &[&[u8]], build: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
-        let name = key.iter().fold(blake3::Hasher::new(), |mut hasher, part| {
-            hasher.update(&part.len().to_le_bytes()).update(part);
-            hasher
-        });
-        let name = name.finalize();
-        let path = self.folder.join(format!("{name}.{EXTENSION}"));
-        let checksum = |code: &[u8]| blake3::keyed_hash(name.as_bytes(), code);
-        let stored = fs::read(&path).unwrap_or_default();
-        if let Some((found, code)) = stored.split_first_chunk::<{ blake3::OUT_LEN }>()
-            && checksum(code) == *found
-        {
-            if fs::metadata(&path)
-                .and_then(|about| about.modified())
-                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > STALE))
-            {
-                let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
-            }
-            return Ok(code.to_vec());
+    fn path(&self, name: &Name) -> PathBuf {
+        self.folder.join(format!("{}.{EXTENSION}", name.0))
+    }
+
+    pub fn get(&self, name: &Name) -> Option<Vec<u8>> {
+        let path = self.path(name);
+        let stored = fs::read(&path).ok()?;
+        let (_, code) = stored.split_first_chunk().filter(|(found, code)| name.checksum(code) == **found)?;
+        let modified = fs::metadata(&path).and_then(|about| about.modified());
+        if modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > STALE)) {
+            let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
         }
-        let code = build()?;
+        Some(code.to_vec())
+    }
+
+    pub fn put(&self, name: &Name, code: &[u8]) {
         let write = || -> std::io::Result<()> {
             fs::create_dir_all(&self.folder)?;
             let mut file = tempfile::Builder::new().suffix(&format!(".{EXTENSION}")).tempfile_in(&self.folder)?;
-            file.write_all(&[checksum(&code).as_bytes(), &code[..]].concat())?;
-            file.persist(&path).map(drop).map_err(|failure| failure.error)
+            file.write_all(&[name.checksum(code).as_bytes(), code].concat())?;
+            file.persist(self.path(name)).map(drop).map_err(|failure| failure.error)
         };
-        if write().is_ok() && (name.as_bytes()[0] % TRIM_EVERY == 0 || code.len() as u64 > self.max_bytes / 256) {
+        if write().is_ok()
+            && (name.0.as_bytes()[0].is_multiple_of(TRIM_EVERY) || code.len() as u64 > self.max_bytes / 256)
+        {
             self.trim();
         }
-        Ok(code)
     }
 
     /// Removes the entries that were used longest ago, and with them what killed writers left.
@@ -85,13 +94,12 @@ mod tests {
     use super::*;
 
     fn builds(cache: &Cache, key: &str) -> bool {
-        let mut built = false;
-        let code = cache.get_or_build(&[key.as_bytes()], || {
-            built = true;
-            Ok(key.repeat(100).into_bytes())
-        });
-        assert_eq!(code.unwrap(), key.repeat(100).into_bytes());
-        built
+        let (name, code) = (Name::of(&[key.as_bytes()]), key.repeat(100).into_bytes());
+        let found = cache.get(&name).inspect(|found| assert_eq!(*found, code));
+        if found.is_none() {
+            cache.put(&name, &code);
+        }
+        found.is_none()
     }
 
     #[test]

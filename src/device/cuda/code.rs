@@ -1,64 +1,58 @@
-//! A loaded kernel, and its launches.
+//! A kernel in one tiling, and its launches.
 
 use super::bindings::*;
-use super::context::{Context, Owned};
+use super::commands::{Command, KernelLaunch, Words};
+use super::context::{Context, Current, Owned};
 use super::driver::DRIVER;
 use super::errors::CudaError;
+use super::function::{Function, Toolchain};
+use super::queue::has_room_for_code;
 use crate::codegen::cuda::{CudaSource, FLAT_BLOCK, MAX_Y, TensorMap};
 use crate::device::{ALLOCATION_ALIGN, Code, Launch};
-use crate::diagnostic::{OrBug, Result, bug};
+use crate::diagnostic::Result;
 use crate::ir::Sites;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 use std::collections::hash_map::Entry;
-use std::ffi::{CString, c_int, c_void};
+use std::ffi::c_int;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 const MAX_GRID_X: u64 = i32::MAX as u64;
 const MAX_GRID_Y: u64 = 65_535;
 const SMALLEST_BLOCK: u64 = 64;
+const MAX_HELD_LOCAL_BYTES: usize = 1 << 10;
 
 pub struct Module {
     /// The first two fields are dropped while the context is alive.
-    _module: Owned<Handle>,
+    pub function: Arc<Function>,
     /// Each stream's copy of the parameters, if the kernel takes them in memory, or its counter of persistent blocks.
     scratch: Mutex<FxHashMap<Handle, Owned<u64>>>,
     context: Arc<Context>,
-    function: Handle,
     program: CudaSource,
     sites: Arc<Sites>,
 }
 
 impl Module {
-    /// `image` is what NVRTC made of the program.
-    pub fn load(context: &Arc<Context>, mut program: CudaSource, image: &[u8], sites: Arc<Sites>) -> Result<Module> {
-        let current = context.enter()?;
-        program.source = String::new();
-        let entry = CString::new(program.entry.as_str()).ok().or_bug("a kernel's name holds a zero byte");
-        // SAFETY: the image is a whole CUBIN, or PTX with its closing zero. The function belongs to that module.
-        unsafe {
-            let module = current.adopt(DRIVER.cuModuleLoadData(image.as_ptr())?, Driver::cuModuleUnload);
-            let function = DRIVER.cuModuleGetFunction(*module, entry.as_ptr())?;
-            if program.dynamic_shared {
-                let limit = context.gpu.shared_bytes as c_int;
-                DRIVER.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, limit)?;
-            }
-            if let Some(wanted) = program.registers {
-                let found = DRIVER.cuFuncGetAttribute(CU_FUNC_ATTRIBUTE_NUM_REGS, function)?;
-                if (found as usize) < wanted {
-                    bug!("a kernel that hands out {wanted} registers a thread has been given {found}");
-                }
-            }
-            Ok(Module {
-                _module: module,
-                scratch: Mutex::default(),
-                context: context.clone(),
-                function,
-                program,
-                sites,
-            })
-        }
+    /// It is compiled when it is first needed.
+    pub fn new(
+        context: &Arc<Context>,
+        toolchain: &Arc<Toolchain>,
+        mut program: CudaSource,
+        sites: Arc<Sites>,
+    ) -> Module {
+        let function = Arc::new(Function::new(toolchain, &mut program));
+        Module { function, scratch: Mutex::default(), context: context.clone(), program, sites }
+    }
+
+    /// Gets the code ready for a launch. One that `may_be_held` goes on while another thread compiles it.
+    #[cold]
+    fn build(&self, current: &Current, may_be_held: bool, cancel: &AtomicBool) -> Result<()> {
+        let goes_on = may_be_held
+            && !self.function.is_compiled()
+            && (self.context.queue.awaits_code() || has_room_for_code(current, 0))
+            && self.function.compile_in_background()?;
+        if goes_on { Ok(()) } else { self.function.finish(current, cancel).map(drop) }
     }
 
     /// The block and the grid for so many threads, or blocks, along x and y.
@@ -71,7 +65,8 @@ impl Module {
                 let threads = each.clamp(SMALLEST_BLOCK, FLAT_BLOCK.into()).next_power_of_two();
                 let widest =
                     (threads / height.min(threads).next_power_of_two()).max(self.program.tiling.block_width.into());
-                let x = width.min(threads).next_power_of_two().min(widest);
+                // Where rows are short, a warp goes on into the next, so that no lane idles.
+                let x = width.min(threads).min(widest);
                 let y = (threads / x).min(height);
                 ([x, y], width.div_ceil(x), height.div_ceil(y))
             }
@@ -89,9 +84,10 @@ impl Module {
 
     /// One of the function's attributes, as text.
     fn attribute(&self, which: c_int) -> String {
-        // SAFETY: the function lives as long as `self`.
-        let value =
-            self.context.enter().and_then(|_current| unsafe { DRIVER.cuFuncGetAttribute(which, self.function) });
+        let value = self.context.enter().ok().zip(self.function.handle()).and_then(|(_current, function)| {
+            // SAFETY: the function lives as long as `self`.
+            unsafe { DRIVER.cuFuncGetAttribute(which, function) }.ok()
+        });
         value.map_or("?".into(), |value| value.to_string())
     }
 }
@@ -125,8 +121,7 @@ fn encoded(map: &TensorMap, launch: &Launch) -> Result<EncodedTensorMap> {
 impl Code for Module {
     unsafe fn launch(&self, launch: &Launch) -> Result<()> {
         let program = &self.program;
-        // These lists are filled in place: `collect` would copy all of their inline storage.
-        let (mut words, mut params) = (SmallVec::<[u64; 64]>::new(), SmallVec::<[*mut c_void; 64]>::new());
+        let mut words = Words::new();
         program.buffers.iter().for_each(|buffer| words.push(launch.buffers[*buffer]));
         program.prologue.run(launch.inputs, |word| words.push(word));
         let (block, grid) = self.geometry(words[program.buffers.len()], words[program.buffers.len() + 1])?;
@@ -137,19 +132,26 @@ impl Code for Module {
             words.push(shared as u64);
         }
         let current = self.context.enter()?;
+        // A launch with much local memory may find the GPU full, and only outside the queue can it empty the pool.
+        let holder =
+            launch.holder.filter(|_| !program.parameters_in_memory && program.local_bytes <= MAX_HELD_LOCAL_BYTES);
+        if self.function.handle().is_none() {
+            self.build(&current, holder.is_some(), launch.observer.cancel)?;
+        }
         let reports = program.reports.then(|| self.context.reports.of_this_thread(&current)).transpose()?;
         reports.iter().filter(|_| program.prints).try_for_each(|reports| reports.open_log(&current))?;
         let mut tags = reports.as_ref().map(|reports| (*reports.header, reports.tags.lock()));
         if let Some((address, tags)) = &mut tags {
             words.extend([*address, tags.tag(&self.sites, launch).into()]);
         }
-        let stream = self.context.stream(launch.stream);
+        let stream =
+            if holder.is_some() { self.context.handle_of(launch.stream) } else { current.stream(launch.stream) };
         // The lock keeps another thread's copy from coming between this one and its launch.
         let mut scratch =
             (program.parameters_in_memory || program.persistent_blocks.is_some()).then(|| self.scratch.lock());
         if let Some(scratch) = &mut scratch {
             let contents =
-                if program.parameters_in_memory { std::mem::take(&mut words) } else { SmallVec::from_slice(&[0]) };
+                if program.parameters_in_memory { std::mem::take(&mut words) } else { Words::from_slice(&[0]) };
             let bytes = size_of_val(&contents[..]);
             // SAFETY: every launch has as many words, and `drop` waits for the launches. The stream orders this copy after
             // the previous launch, and the driver takes pageable memory before it returns.
@@ -164,18 +166,21 @@ impl Code for Module {
                 words.push(address);
             }
         }
-        // Each parameter is read from the low bytes of its word.
-        words.iter_mut().for_each(|word| params.push(std::ptr::from_mut(word).cast()));
         let mut maps = Vec::new();
         program.tensor_maps.iter().try_for_each(|map| encoded(map, launch).map(|map| maps.push(map)))?;
-        maps.iter_mut().for_each(|map| params.push(std::ptr::from_mut(map).cast()));
-        let ([x, y, z], [width, height]) = (grid.map(|n| n as u32), block.map(|n| n as u32));
-        let (params, extra) = (params.as_mut_ptr(), std::ptr::null_mut());
-        // SAFETY: the parameters are those that `CudaSource` lists, and the driver copies them before it returns. The
-        // caller promises that the buffers and inputs are what the code was made for, so it stays inside them.
-        Ok(unsafe {
-            DRIVER.cuLaunchKernel(self.function, x, y, z, width, height, 1, shared as u32, stream, params, extra)
-        }?)
+        let (grid, block) = (grid.map(|n| n as u32), [block[0] as u32, block[1] as u32, 1]);
+        let (function, shared_bytes) = (self.function.clone(), shared as u32);
+        let command = Command::Launch(KernelLaunch { function, grid, block, shared_bytes, words, maps });
+        // SAFETY: the parameters are those that `CudaSource` lists. The caller promises that the buffers and inputs are
+        // what the code was made for, so it stays inside them.
+        unsafe {
+            let offer = |cancel| self.context.queue.offer(&current, (&command, stream, launch.origin), cancel);
+            if holder.is_some_and(offer) { Ok(()) } else { command.submit(&current, stream) }
+        }
+    }
+
+    fn prepare(&self, _inputs: &[u64], cancel: &AtomicBool) -> Result<()> {
+        self.function.finish(&*self.context.enter()?, cancel).map(drop)
     }
 
     fn describe(&self) -> Vec<(&'static str, String)> {
@@ -196,5 +201,6 @@ impl Code for Module {
 impl Drop for Module {
     fn drop(&mut self) {
         self.context.wait_until_idle();
+        let _ = self.context.enter().map(|_current| self.context.queue.forget_graphs(Some(&self.function)));
     }
 }

@@ -3,6 +3,7 @@
 use super::ForeignStream;
 use super::bindings::*;
 use super::driver::{DRIVER, Gpu};
+use super::queue::Queue;
 use super::staging::DoubleBuffer;
 use super::thread_reports::ThreadReports;
 use crate::device::{Capture, Event, StreamId};
@@ -20,6 +21,7 @@ pub struct Context {
     pub handle: Handle,
     /// It keeps its context alive.
     foreign: Option<ForeignStream>,
+    pub queue: Arc<Queue>,
     pub reports: ThreadReports,
     pub staging: Mutex<Vec<DoubleBuffer>>,
     streams: Mutex<Vec<Owned<Handle>>>,
@@ -27,21 +29,44 @@ pub struct Context {
 }
 
 /// Keeps a context current on this thread. Dropping it restores the one that was current before.
-struct Binding {
+pub struct Binding {
+    pub context_handle: Handle,
     /// `None` if nothing had to change.
     previous: Option<Handle>,
     not_send: PhantomData<*const ()>,
 }
 
 impl Binding {
+    /// # Safety
+    /// The context outlives the binding.
     #[inline]
-    fn new(context: Handle) -> Result<Binding, Failure> {
-        // SAFETY: callers pass the handle of a live context.
+    pub unsafe fn new(context: Handle) -> Result<Binding, Failure> {
+        // SAFETY: the caller promises that the context is alive.
         unsafe {
             let previous = Some(DRIVER.cuCtxGetCurrent()?).filter(|previous| *previous != context);
             previous.map_or(Ok(()), |_| DRIVER.cuCtxSetCurrent(context))?;
-            Ok(Binding { previous, not_send: PhantomData })
+            Ok(Binding { context_handle: context, previous, not_send: PhantomData })
         }
+    }
+
+    /// # Safety
+    /// `free` is the function that frees `value`. When the result is dropped, the context is alive and no running work
+    /// needs the value.
+    pub unsafe fn adopt<T: Copy>(&self, value: T, free: Free<T>) -> Owned<T> {
+        Owned { value, free, context: self.context_handle }
+    }
+
+    pub fn new_event(&self, flags: std::ffi::c_uint) -> Result<Owned<Handle>> {
+        // SAFETY: its holders keep the context alive, and the driver keeps a destroyed event while streams wait for it.
+        Ok(unsafe { self.adopt(DRIVER.cuEventCreate(flags)?, Driver::cuEventDestroy_v2) })
+    }
+
+    /// Whether work on a stream goes into the application's CUDA graph, and does not run now.
+    pub fn is_captured(&self, stream: Handle) -> Result<bool> {
+        let mut status = 0;
+        // SAFETY: the context is current, and the function writes one enum.
+        unsafe { DRIVER.cuStreamIsCapturing(stream, &mut status)? };
+        Ok(status != CU_STREAM_CAPTURE_STATUS_NONE)
     }
 }
 
@@ -58,7 +83,15 @@ impl Drop for Binding {
 /// Proof that a context is current on this thread.
 pub struct Current<'c> {
     pub context: &'c Context,
-    _binding: Binding,
+    binding: Binding,
+}
+
+impl std::ops::Deref for Current<'_> {
+    type Target = Binding;
+
+    fn deref(&self) -> &Binding {
+        &self.binding
+    }
 }
 
 type Free<T> = unsafe fn(&Driver, T) -> Result<(), Failure>;
@@ -80,20 +113,21 @@ impl<T: Copy> std::ops::Deref for Owned<T> {
 
 impl<T: Copy> Drop for Owned<T> {
     fn drop(&mut self) {
-        // SAFETY: the caller of `Current::adopt` promised it. A failure means that the value was lost with its context.
-        let _ = Binding::new(self.context).and_then(|_binding| unsafe { (self.free)(&DRIVER, self.value) });
+        // SAFETY: the caller of `Binding::adopt` promised it. A failure means that the value was lost with its context.
+        let _ = unsafe { Binding::new(self.context).and_then(|_binding| (self.free)(&DRIVER, self.value)) };
     }
 }
 
 impl Context {
-    pub fn new(gpu: Gpu, foreign: Option<ForeignStream>) -> Result<Context> {
+    pub fn new(gpu: Gpu, foreign: Option<ForeignStream>, makes_graphs: bool) -> Result<Context> {
         let handle = match &foreign {
             Some(stream) => stream.context(),
             // SAFETY: the driver has given this device, and `drop` releases the context.
             None => unsafe { DRIVER.cuDevicePrimaryCtxRetain(gpu.device)? },
         };
         let (reports, staging, streams) = Default::default();
-        let mut context = Context { gpu, handle, foreign, reports, staging, streams, default_stream: 0 };
+        let queue = Arc::new(Queue::new(handle, makes_graphs));
+        let mut context = Context { gpu, handle, foreign, queue, reports, staging, streams, default_stream: 0 };
         // The driver's own default stream waits for, and holds up, the other users of the context.
         context.default_stream = match &context.foreign {
             Some(foreign) => foreign.handle(),
@@ -105,25 +139,30 @@ impl Context {
     /// Makes it current.
     #[inline]
     pub fn enter(&self) -> Result<Current<'_>, Failure> {
-        Ok(Current { context: self, _binding: Binding::new(self.handle)? })
+        // SAFETY: the result borrows the context.
+        Ok(Current { context: self, binding: unsafe { Binding::new(self.handle)? } })
     }
 
     /// A stream's number is its handle, except that 0 stands for the application's stream, or else one made for it.
     #[inline]
-    pub fn stream(&self, stream: StreamId) -> Handle {
+    pub fn handle_of(&self, stream: StreamId) -> Handle {
         if stream == StreamId::default() { self.default_stream } else { stream.0 }
     }
 
     /// Waits for all work, so that what it used can be freed. That fails only if the context is lost, or in a forked
     /// child, and then no work is running.
     pub fn wait_until_idle(&self) {
-        let _ = self.enter().map(|current| current.synchronise());
+        if let Ok(current) = self.enter() {
+            self.queue.flush(&current);
+            let _ = current.synchronise();
+        }
     }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
         self.wait_until_idle();
+        let _ = self.enter().map(|_current| self.queue.forget_graphs(None));
         (self.reports, self.staging, self.streams) = Default::default();
         if self.foreign.is_none() {
             // SAFETY: `new` retained it.
@@ -133,17 +172,17 @@ impl Drop for Context {
 }
 
 impl Current<'_> {
-    /// Waits for all streams.
+    /// A stream's handle, once the driver has all the work that came before.
+    #[inline]
+    pub fn stream(&self, stream: StreamId) -> Handle {
+        self.context.queue.flush(self);
+        self.context.handle_of(stream)
+    }
+
+    /// Waits for all that the driver has been given, on all streams.
     pub fn synchronise(&self) -> Result<()> {
         // SAFETY: the context is current.
         Ok(unsafe { DRIVER.cuCtxSynchronize() }?)
-    }
-
-    /// # Safety
-    /// `free` is the function that frees `value`. When the result is dropped, the context is alive and no running work
-    /// needs the value.
-    pub unsafe fn adopt<T: Copy>(&self, value: T, free: Free<T>) -> Owned<T> {
-        Owned { value, free, context: self.context.handle }
     }
 
     pub fn new_stream(&self) -> Result<StreamId> {
@@ -154,20 +193,15 @@ impl Current<'_> {
         Ok(id)
     }
 
-    pub fn new_event(&self, flags: std::ffi::c_uint) -> Result<Owned<Handle>> {
-        // SAFETY: its holders keep the context alive, and the driver keeps a destroyed event while streams wait for it.
-        Ok(unsafe { self.adopt(DRIVER.cuEventCreate(flags)?, Driver::cuEventDestroy_v2) })
-    }
-
     /// # Safety
-    /// As for [`Current::adopt`].
+    /// As for [`Binding::adopt`].
     pub unsafe fn device_memory(&self, bytes: usize) -> Result<Owned<u64>> {
         // SAFETY: the context is current, and the caller promises the rest.
         Ok(unsafe { self.adopt(DRIVER.cuMemAlloc_v2(bytes)?, Driver::cuMemFree_v2) })
     }
 
     /// # Safety
-    /// As for [`Current::adopt`].
+    /// As for [`Binding::adopt`].
     pub unsafe fn pinned_memory(&self, bytes: usize, flags: u32) -> Result<Owned<usize>> {
         // SAFETY: as in `device_memory`.
         Ok(unsafe { self.adopt(DRIVER.cuMemHostAlloc(bytes, flags)?, Driver::cuMemFreeHost) })
@@ -180,15 +214,12 @@ pub struct RelaxedCapture(std::ffi::c_int);
 impl RelaxedCapture {
     /// `None` unless the stream is being captured.
     pub fn of(current: &Current, stream: StreamId) -> Result<Option<RelaxedCapture>> {
-        let (mut status, mut mode) = (0, CU_STREAM_CAPTURE_MODE_RELAXED);
-        // SAFETY: the context is current, and each function writes one enum.
-        unsafe {
-            DRIVER.cuStreamIsCapturing(current.context.stream(stream), &mut status)?;
-            if status == CU_STREAM_CAPTURE_STATUS_NONE {
-                return Ok(None);
-            }
-            DRIVER.cuThreadExchangeStreamCaptureMode(&mut mode)?;
+        if !current.is_captured(current.context.handle_of(stream))? {
+            return Ok(None);
         }
+        let mut mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the function reads and writes one enum.
+        unsafe { DRIVER.cuThreadExchangeStreamCaptureMode(&mut mode)? };
         Ok(Some(RelaxedCapture(mode)))
     }
 }
@@ -213,16 +244,16 @@ impl CudaEvent {
         let current = context.enter()?;
         let handle = current.new_event(CU_EVENT_DISABLE_TIMING)?;
         // SAFETY: the event is new, and a stream lasts as long as its context.
-        unsafe { DRIVER.cuEventRecord(*handle, context.stream(stream))? };
+        unsafe { DRIVER.cuEventRecord(*handle, current.stream(stream))? };
         Ok(CudaEvent { handle, context: context.clone() })
     }
 }
 
 impl Event for CudaEvent {
     fn delay(&self, stream: StreamId) -> Result<()> {
-        let _current = self.context.enter()?;
+        let current = self.context.enter()?;
         // SAFETY: the event lives as long as `self`, and the stream as long as the context.
-        Ok(unsafe { DRIVER.cuStreamWaitEvent(self.context.stream(stream), *self.handle, 0) }?)
+        Ok(unsafe { DRIVER.cuStreamWaitEvent(current.stream(stream), *self.handle, 0) }?)
     }
 
     fn wait(&self) -> Result<()> {

@@ -7,6 +7,7 @@ use super::search::{PLATFORM, is_wsl};
 use crate::device::Budget;
 use crate::diagnostic::{Diagnostic, ErrorKind, Result};
 use parking_lot::Mutex;
+use std::cell::Cell;
 use std::ffi::{CStr, c_int};
 use std::path::Path;
 use std::sync::{Arc, LazyLock, Weak};
@@ -39,14 +40,32 @@ pub fn reclaim_when_full(budget: &Arc<Budget>) {
     budgets.push(Arc::downgrade(budget));
 }
 
+thread_local!(static MAY_RECOVER: Cell<bool> = const { Cell::new(true) });
+
+/// While it lives, no pool is emptied on this thread. Freeing memory waits for the queue, so the queue cannot wait for that.
+pub struct NoRecovery(bool);
+
+impl NoRecovery {
+    pub fn begin() -> NoRecovery {
+        NoRecovery(MAY_RECOVER.replace(false))
+    }
+}
+
+impl Drop for NoRecovery {
+    fn drop(&mut self) {
+        MAY_RECOVER.set(self.0);
+    }
+}
+
 /// Empties the pools if the driver has run out of memory, and says whether a call is worth making again.
 #[cold]
 pub fn recover(code: c_int) -> bool {
-    if code == CUDA_ERROR_OUT_OF_MEMORY {
+    let recovers = code == CUDA_ERROR_OUT_OF_MEMORY && MAY_RECOVER.get();
+    if recovers {
         let budgets = BUDGETS.lock().clone();
         budgets.iter().filter_map(Weak::upgrade).for_each(|budget| budget.reclaim());
     }
-    code == CUDA_ERROR_OUT_OF_MEMORY
+    recovers
 }
 
 #[derive(Clone)]

@@ -83,7 +83,8 @@ errors! {
             });
         Nvrtc { version: Version, code: c_int, log: String } => ("NVRTC {version} failed with error {code}")
             .when(!log.is_empty(), |wording| wording.note(log));
-        TensorCoreSwitch { value: String } => ("GK_TENSOR_CORES is `{value}`, and must be `wgmma`, `mma.sync` or `software`");
+        Switch { name: &'static str, value: String, choices: Vec<&'static str> } =>
+            ("{name} is `{value}`, and must be one of `{}`", choices.join("`, `"));
         SpaceTooLarge { kernel: std::sync::Arc<str>, blocks: u64, rows: u64 } =>
             ("the space of `{kernel}` is too large for a GPU")
             .note(format!("the limits are {blocks} blocks along the last axis, and {rows} indices over the others"));

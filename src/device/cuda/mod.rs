@@ -3,16 +3,23 @@
 mod bindings;
 mod cache;
 mod code;
+mod commands;
 mod context;
 mod driver;
 mod errors;
+mod function;
+mod graphs;
+mod jobs;
 mod nvrtc;
 mod offline;
+mod queue;
 mod reports;
 mod search;
 mod staging;
 mod stopwatch;
+mod switches;
 mod thread_reports;
+mod tuning;
 
 #[cfg(feature = "cli")]
 pub use context::RESTORES_CONTEXT;
@@ -23,14 +30,17 @@ pub use search::add_package_folders;
 use super::{Budget, Capture, Code, Device, Event, Observer, Stopwatch, StreamId};
 use crate::codegen::cuda::generate;
 use crate::diagnostic::{Diagnostic, ErrorKind, Result};
-use crate::ir::Kernel;
+use crate::ir::{Kernel, Tiling};
 use bindings::*;
+use commands::Command;
 use context::{Context, CudaEvent, Current, RelaxedCapture};
 use driver::DRIVER;
 use errors::UnusableGpu;
+use function::Toolchain;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
+use switches::Tuning;
 
 /// A stream of the application that embeds gk, which keeps its context alive.
 pub trait ApplicationStream: Send + Sync {
@@ -43,8 +53,9 @@ pub type ForeignStream = Arc<dyn ApplicationStream>;
 
 pub struct Cuda {
     gpu: Gpu,
-    compiler: Arc<nvrtc::Compiler>,
-    cache: Option<cache::Cache>,
+    toolchain: Arc<Toolchain>,
+    tuning: Tuning,
+    makes_graphs: bool,
     foreign: Option<ForeignStream>,
     context: OnceLock<Arc<Context>>,
 }
@@ -62,10 +73,13 @@ impl Cuda {
         let gpus = gpus().map_err(unusable)?;
         let gpu = gpus.get(ordinal).ok_or_else(|| unusable(UnusableGpu::NoSuchGpu { count: gpus.len() }.into()))?;
         driver::reclaim_when_full(budget);
+        let compiler = gpu.compiler().map_err(unusable)?;
+        let (target, cache) = (compiler.target(gpu.shared_bytes)?, cache.map(cache::Cache::new));
         Ok(Cuda {
             gpu: gpu.clone(),
-            compiler: gpu.compiler().map_err(unusable)?,
-            cache: cache.map(cache::Cache::new),
+            toolchain: Arc::new(Toolchain { compiler, cache, target }),
+            tuning: switches::tuning()?,
+            makes_graphs: switches::graphs()?,
             foreign,
             context: OnceLock::new(),
         })
@@ -77,13 +91,28 @@ impl Cuda {
         if let Some(context) = self.context.get() {
             return Ok(context);
         }
-        let context = Context::new(self.gpu.clone(), self.foreign.clone())?;
+        let context = Context::new(self.gpu.clone(), self.foreign.clone(), self.makes_graphs)?;
         Ok(self.context.get_or_init(|| Arc::new(context)))
     }
 
     #[inline]
     fn enter(&self) -> Result<Current<'_>> {
         Ok(self.context()?.enter()?)
+    }
+
+    /// # Safety
+    /// As for [`Command::submit`].
+    unsafe fn enqueue(&self, stream: StreamId, command: &Command) -> Result<()> {
+        let current = self.enter()?;
+        let stream = current.context.handle_of(stream);
+        // SAFETY: the caller makes the same promise.
+        unsafe {
+            if current.context.queue.offer_after(&current, command, stream) {
+                Ok(())
+            } else {
+                command.submit(&current, stream)
+            }
+        }
     }
 }
 
@@ -106,14 +135,16 @@ fn allocated(address: Result<u64, Failure>) -> Result<Option<u64>> {
 
 impl Device for Cuda {
     fn compile(&self, kernel: &Kernel, cancel: &AtomicBool) -> Result<Arc<dyn Code>> {
-        let compiler = &self.compiler;
-        let program = generate(kernel, &compiler.target(self.gpu.shared_bytes)?, cancel)?;
-        let build = || Ok(compiler.compile(&program.source, compiler.format, None, cancel)?.0);
-        let image = match &self.cache {
-            Some(cache) => cache.get_or_build(&[compiler.identity().as_bytes(), program.source.as_bytes()], build)?,
-            None => build()?,
+        let (context, toolchain) = (self.context()?, &self.toolchain);
+        let tilings = match self.tuning {
+            Tuning::Arbitrary => vec![Tiling::arbitrary(kernel)],
+            Tuning::On | Tuning::Off => Tiling::candidates(kernel),
         };
-        Ok(Arc::new(code::Module::load(self.context()?, program, &image, kernel.sites.clone())?))
+        if let [tiling] = tilings[..] {
+            let program = generate(kernel, tiling, &toolchain.target, cancel)?;
+            return Ok(Arc::new(code::Module::new(context, toolchain, program, kernel.sites.clone())));
+        }
+        Ok(Arc::new(tuning::Tuned::new(context, toolchain, kernel, tilings, self.tuning == Tuning::On)))
     }
 
     fn multiprocessors(&self) -> u64 {
@@ -125,7 +156,10 @@ impl Device for Cuda {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
-        let _current = self.enter()?;
+        let current = self.enter()?;
+        if current.context.queue.awaits_code() && !queue::has_room_for_code(&current, bytes) {
+            current.context.queue.flush(&current);
+        }
         // SAFETY: the context is current. The memory is only ever used through its address.
         allocated(unsafe { DRIVER.cuMemAlloc_v2(bytes) })
     }
@@ -139,19 +173,22 @@ impl Device for Cuda {
     }
 
     unsafe fn zero(&self, stream: StreamId, address: u64, bytes: usize) -> Result<()> {
-        let current = self.enter()?;
         // SAFETY: the caller promises that the range is valid until the stream has done this.
-        Ok(unsafe { DRIVER.cuMemsetD8Async(address, 0, bytes, current.context.stream(stream)) }?)
+        unsafe { self.enqueue(stream, &Command::Zero { address, bytes }) }
     }
 
     unsafe fn write(&self, stream: StreamId, address: u64, data: &[u8]) -> Result<()> {
         let current = self.enter()?;
+        if current.context.queue.awaits_code() && data.len() <= queue::MAX_HELD_BYTES {
+            // SAFETY: the caller promises the range.
+            return unsafe { self.enqueue(stream, &Command::Write { address, data: data.into() }) };
+        }
         // SAFETY: the caller promises the range. From pageable memory the data has been taken when the copy has
         // started; from pinned memory it has not, so then the stream is waited for.
         unsafe {
             self.start_write(stream, address, data)?;
             if is_pinned(&current, data) {
-                DRIVER.cuStreamSynchronize(current.context.stream(stream))?;
+                DRIVER.cuStreamSynchronize(current.stream(stream))?;
             }
         }
         Ok(())
@@ -159,7 +196,7 @@ impl Device for Cuda {
 
     unsafe fn start_write(&self, stream: StreamId, address: u64, data: &[u8]) -> Result<()> {
         let current = self.enter()?;
-        let stream = current.context.stream(stream);
+        let stream = current.stream(stream);
         // SAFETY: the caller promises the range and `data`.
         unsafe {
             staging::upload(&current, stream, address, data)
@@ -169,7 +206,7 @@ impl Device for Cuda {
 
     unsafe fn read(&self, stream: StreamId, address: u64, into: &mut [u8]) -> Result<()> {
         let current = self.enter()?;
-        let stream = current.context.stream(stream);
+        let stream = current.stream(stream);
         // SAFETY: the caller promises the range, and `into` stays borrowed until the stream has finished the copy.
         unsafe {
             staging::download(&current, stream, address, into).unwrap_or_else(|| {
@@ -184,9 +221,7 @@ impl Device for Cuda {
         let is_pinned = is_pinned(&current, into);
         if is_pinned {
             // SAFETY: the caller promises the range and `into`.
-            unsafe {
-                DRIVER.cuMemcpyDtoHAsync_v2(into.as_mut_ptr(), address, into.len(), current.context.stream(stream))?
-            };
+            unsafe { DRIVER.cuMemcpyDtoHAsync_v2(into.as_mut_ptr(), address, into.len(), current.stream(stream))? };
         }
         Ok(is_pinned)
     }
@@ -233,11 +268,16 @@ impl Device for Cuda {
     fn synchronise(&self, observer: Observer) -> Result<()> {
         let Some(context) = self.context.get() else { return Ok(()) };
         let current = context.enter()?;
+        let submitted = context.queue.finish(&current);
         current.synchronise()?;
-        context.reports.deliver(current, observer)
+        context.reports.deliver(current, observer).and(submitted)
+    }
+
+    fn submit(&self) -> Result<()> {
+        self.context.get().map_or(Ok(()), |context| context.queue.finish(&*context.enter()?))
     }
 
     fn has_reports(&self) -> bool {
-        self.context.get().is_some_and(|context| context.reports.is_pending())
+        self.context.get().is_some_and(|context| context.reports.is_pending() || context.queue.has_failures())
     }
 }

@@ -4,6 +4,7 @@ use super::bindings::{Failure, Handle, Nvrtc, load_library};
 use super::driver::Version;
 use super::errors::{CudaError, Mismatch, UnusableGpu};
 use super::search::{PLATFORM, entries};
+use super::switches::tensor_cores;
 use crate::codegen::cuda::{Target, TensorCores};
 use crate::diagnostic::{Cancellation, OrBug, Result};
 use parking_lot::Mutex;
@@ -57,17 +58,6 @@ fn target(
         Some(_) if driver.is_some_and(|driver| nvrtc > driver) => Err(Mismatch::LacksCapability(gpu)),
         Some(older) => Ok((older, Format::Ptx)),
     }
-}
-
-/// `best`, or what `GK_TENSOR_CORES` names if that is less.
-pub fn tensor_cores(best: TensorCores) -> Result<TensorCores> {
-    Ok(best.min(match std::env::var("GK_TENSOR_CORES").unwrap_or_default().as_str() {
-        "" => best,
-        "wgmma" => TensorCores::Wgmma,
-        "mma.sync" => TensorCores::MmaSync,
-        "software" => TensorCores::Software,
-        other => return Err(CudaError::TensorCoreSwitch { value: other.into() }.into()),
-    }))
 }
 
 /// The library, its version and its architectures. `None` if the file is no NVRTC, or is from before 11.2.

@@ -1,10 +1,11 @@
 //! Compiling for a typical GPU where there may be none, to show a kernel's code.
 
 use super::driver::Version;
-use super::nvrtc::{Compiler, Format, HOPPER, MAX_PARAMETERS, tensor_cores};
+use super::nvrtc::{Compiler, Format, HOPPER, MAX_PARAMETERS};
+use super::switches::tensor_cores;
 use crate::codegen::cuda::{CudaSource, Target, TensorCores, generate};
 use crate::diagnostic::Result;
-use crate::ir::Kernel;
+use crate::ir::{Kernel, Tiling};
 use std::sync::atomic::AtomicBool;
 
 const TYPICAL_GPU: Version = HOPPER;
@@ -16,7 +17,8 @@ fn compile(source: &str, format: Format, option: Option<&str>) -> Result<(Vec<u8
 
 pub fn source(optimised: &Kernel, cancel: &AtomicBool) -> Result<CudaSource> {
     let tensor_cores = tensor_cores(TensorCores::Pipelined)?;
-    generate(optimised, &Target { max_parameters: MAX_PARAMETERS, shared_bytes: SHARED_BYTES, tensor_cores }, cancel)
+    let target = Target { max_parameters: MAX_PARAMETERS, shared_bytes: SHARED_BYTES, tensor_cores };
+    generate(optimised, Tiling::candidates(optimised)[0], &target, cancel)
 }
 
 pub fn ptx(source: &str) -> Result<String> {

@@ -13,24 +13,30 @@ pub struct EventPair {
     start: Owned<Handle>,
     end: Owned<Handle>,
     context: Arc<Context>,
-    stream: Handle,
+    stream: StreamId,
 }
 
 impl EventPair {
     pub fn start(context: &Arc<Context>, stream: StreamId) -> Result<EventPair> {
-        let (current, stream) = (context.enter()?, context.stream(stream));
+        let current = context.enter()?;
         let (start, end) = (current.new_event(CU_EVENT_DEFAULT)?, current.new_event(CU_EVENT_DEFAULT)?);
         // SAFETY: the event is new, and a stream lasts as long as its context.
-        unsafe { DRIVER.cuEventRecord(*start, stream)? };
+        unsafe { DRIVER.cuEventRecord(*start, current.stream(stream))? };
         Ok(EventPair { start, end, context: context.clone(), stream })
+    }
+
+    /// Whether the work has ended, so that it can be read with no wait.
+    pub fn is_over(&self) -> bool {
+        // SAFETY: the event lives as long as `self`.
+        self.context.enter().and_then(|_current| unsafe { DRIVER.cuEventQuery(*self.end) }).is_ok()
     }
 }
 
 impl Stopwatch for EventPair {
     fn stop(&self) -> Result<()> {
-        let _current = self.context.enter()?;
+        let current = self.context.enter()?;
         // SAFETY: the event lives as long as `self`, and the stream as long as the context.
-        Ok(unsafe { DRIVER.cuEventRecord(*self.end, self.stream) }?)
+        Ok(unsafe { DRIVER.cuEventRecord(*self.end, current.stream(self.stream)) }?)
     }
 
     fn read(&self) -> Result<Duration> {

@@ -91,7 +91,7 @@ impl Workspace {
                 input.undo_writes();
                 Ok(taken)
             };
-            run_once()?;
+            runtime.with_timed_compiling(&mut run_once)?;
             let (start, mut runs) = (Instant::now(), Vec::new());
             while runs.len() < FEWEST_RUNS || runs.len() < MOST_RUNS && start.elapsed() < TIME_FOR_RUNS {
                 runs.push(run_once()?);

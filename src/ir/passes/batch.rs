@@ -159,6 +159,10 @@ impl<'k> Rewrite<'k> for Batcher<'k> {
     }
 }
 
+pub fn has_batches(kernel: &Kernel) -> bool {
+    kernel.contains(|statement| matches!(statement, Stmt::For(counted) if early_statements(kernel, counted).is_some()))
+}
+
 pub fn batch_loops(kernel: &Kernel, cancel: &AtomicBool) -> Result<Kernel> {
     // A batch needs enough loads to hide the latency of memory. With a check in the way, NVRTC does no unrolling of its own.
     let size_of = &|counted: &For| {

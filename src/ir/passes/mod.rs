@@ -36,8 +36,8 @@ use crate::diagnostic::Result;
 use std::sync::atomic::AtomicBool;
 
 /// Runs an optimised kernel's loops in batches and its points in tiles. The result means the same on any device.
-pub fn reshape_for_gpu(kernel: &Kernel, has_points_to_spare: bool, cancel: &AtomicBool) -> Result<(Kernel, Tiling)> {
-    let tiling = Tiling::choose(kernel, has_points_to_spare);
-    let batched = kernel.contains(Stmt::is_loop).then(|| batch::batch_loops(kernel, cancel)).transpose()?;
-    Ok((tile::tile(batched.as_ref().unwrap_or(kernel), tiling, cancel)?, tiling))
+pub fn reshape_for_gpu(kernel: &Kernel, tiling: Tiling, cancel: &AtomicBool) -> Result<Kernel> {
+    let batches = tiling.batches && kernel.contains(Stmt::is_loop);
+    let batched = batches.then(|| batch::batch_loops(kernel, cancel)).transpose()?;
+    tile::tile(batched.as_ref().unwrap_or(kernel), tiling, cancel)
 }

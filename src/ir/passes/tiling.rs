@@ -1,12 +1,16 @@
-//! Chooses the tile of points that each GPU thread of a flat kernel runs.
+//! Proposes the tiles of points that each GPU thread of a flat kernel may run.
 //!
 //! ```text
 //! y[i] += a * x[i], of f32s                  →    4 adjacent points, which make one 16-byte access
 //! b[i, j] = a[i - 1, j] + a[i + 1, j]        →    4 rows of 4 points, which share their loads
 //! ```
 
+use super::batch::has_batches;
 use crate::diagnostic::with_stack;
-use crate::ir::{Address, Affine, FLAT_BLOCK, Kernel, Op, Stmt, Value, WIDEST, count_statements, each_statement};
+use crate::ir::{
+    Address, Affine, Axis, FLAT_BLOCK, Kernel, LONG_AXIS, Op, Stmt, Value, WARP, WIDEST, count_statements,
+    each_statement,
+};
 use crate::types::arithmetic::{Binary, Unary};
 
 /// The most bytes of one point that count as contiguous with the next point's.
@@ -18,6 +22,8 @@ const ROWS: usize = 4;
 const BATCHED_GROWTH: usize = 8;
 /// The most variables that a thread's points may carry through their loops.
 const MAX_CARRIED: usize = 48;
+/// A point that loads more bytes than this for itself alone keeps memory busy, and more points would only take registers.
+const MAX_OWN_BYTES: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tiling {
@@ -31,6 +37,8 @@ pub struct Tiling {
     pub shift: usize,
     /// The most threads along x in a block. Narrow blocks keep neighbouring rows in one cache.
     pub block_width: u32,
+    /// Whether innermost loops run in batches of iterations.
+    pub batches: bool,
 }
 
 struct GlobalAccess {
@@ -38,6 +46,7 @@ struct GlobalAccess {
     /// Its index times its scale, which is its byte less the constant offset.
     bytes: Affine,
     is_store: bool,
+    size: usize,
 }
 
 fn global_accesses(kernel: &Kernel) -> Vec<GlobalAccess> {
@@ -47,7 +56,8 @@ fn global_accesses(kernel: &Kernel) -> Vec<GlobalAccess> {
             return;
         };
         let bytes = kernel.graph.affine(address.index).times(address.scale).unwrap_or_default();
-        accesses.push(GlobalAccess { address: *address, bytes, is_store: matches!(statement, Stmt::Store(..)) });
+        let size = statement.result().map_or(0, |loaded| kernel.graph.ty(loaded).size());
+        accesses.push(GlobalAccess { address: *address, bytes, is_store: matches!(statement, Stmt::Store(..)), size });
     });
     accesses
 }
@@ -80,6 +90,27 @@ fn shares_loads(kernel: &Kernel, accesses: &[GlobalAccess], row: Value) -> bool 
         })
     };
     loads().take(64).any(|a| loads().any(|b| is_other_row(a, b)))
+}
+
+/// How many bytes a point loads that none of its neighbours does.
+fn own_bytes(kernel: &Kernel, accesses: &[GlobalAccess], last: Value) -> usize {
+    let graph = &kernel.graph;
+    let is_along =
+        |atom: Value| kernel.is_axis_index(atom) || graph.op(atom).operands().any(|it| kernel.is_axis_index(it));
+    let is_next_to = |a: &GlobalAccess, b: &GlobalAccess| {
+        let is_stride = |stride: Value| {
+            a.bytes.terms.iter().any(|(atom, _)| is_along(*atom) && graph.op(*atom).operands().any(|it| it == stride))
+        };
+        let apart = a.bytes.minus(&b.bytes).filter(|_| a.address.memory == b.address.memory && !std::ptr::eq(a, b));
+        apart.is_some_and(|apart| {
+            let along = apart.constant + i128::from(a.address.offset) - i128::from(b.address.offset);
+            apart.terms.iter().all(|(atom, _)| is_stride(*atom))
+                && along.checked_rem(a.bytes.factor(last).into()).unwrap_or(along) == 0
+        })
+    };
+    let varies = |access: &&GlobalAccess| access.bytes.factor(last) != 0;
+    let loads = || accesses.iter().filter(|access| !access.is_store).filter(varies).take(256);
+    loads().filter(|a| !loads().any(|b| is_next_to(a, b))).map(|access| access.size).sum()
 }
 
 /// Halves a tile until it has at `most` so many points.
@@ -128,9 +159,49 @@ fn loops_share_loads(kernel: &Kernel, axis: Value) -> bool {
 }
 
 impl Tiling {
-    /// Without points to spare, a kernel with loops needs a thread for each to keep the GPU busy.
-    pub fn choose(kernel: &Kernel, has_points_to_spare: bool) -> Tiling {
-        let single = Tiling { points: 1, rows: 1, row_axis: None, adjacent: true, shift: 0, block_width: 32 };
+    /// The tilings that are worth timing, of which the first is the best guess for a large launch.
+    pub fn candidates(kernel: &Kernel) -> Vec<Tiling> {
+        if let Some(points) = kernel.sites.source.as_ref().and_then(|body| body.points) {
+            return vec![Tiling::of_at_most(kernel, points)];
+        }
+        let [largest, plain] = [usize::MAX, 1].map(|points| Tiling::of_at_most(kernel, points));
+        let axes = &kernel.space.axes;
+        let gains = if kernel.contains(Stmt::is_loop) {
+            // With few points, a kernel with loops needs a thread for each to keep the GPU busy.
+            let is_long = |axis: &Axis| kernel.graph.range(axis.count).low >= LONG_AXIS;
+            axes.last_chunk::<2>().is_some_and(|plane| plane.iter().all(is_long))
+        } else {
+            axes.last().is_some_and(|last| own_bytes(kernel, &global_accesses(kernel), last.index) <= MAX_OWN_BYTES)
+        };
+        let mut all = vec![if gains { largest } else { plain }];
+        let parts = [2, 4].map(|part| Tiling::of_at_most(kernel, largest.count() / part));
+        let is_optional = has_batches(kernel) && !kernel.contains(|statement| matches!(statement, Stmt::Tiles(..)));
+        for tiling in [plain, largest].into_iter().chain(parts).chain([Tiling { batches: !is_optional, ..plain }]) {
+            all.extend(Some(tiling).filter(|tiling| !all.contains(tiling)));
+        }
+        all
+    }
+
+    /// One of the candidates, for tests. It is the same for the same kernel.
+    pub fn arbitrary(kernel: &Kernel) -> Tiling {
+        let all = Tiling::candidates(kernel);
+        all[kernel.graph.len() % all.len()]
+    }
+
+    /// How many points a thread has.
+    pub fn count(&self) -> usize {
+        self.points * self.rows
+    }
+
+    /// Along a shorter last axis, most tiles would be cut off, and so run one point at a time.
+    #[inline]
+    pub fn shortest_row(&self) -> u64 {
+        (self.points * if self.adjacent { 1 } else { 2 * WARP }) as u64
+    }
+
+    fn of_at_most(kernel: &Kernel, most: usize) -> Tiling {
+        let single =
+            Tiling { points: 1, rows: 1, row_axis: None, adjacent: true, shift: 0, block_width: 32, batches: true };
         // Copies of the body that run in step would share local memory.
         let is_local = |address: &Address| kernel.memory(address.memory).is_local();
         let is_heavy = |statement: &Stmt| {
@@ -144,8 +215,7 @@ impl Tiling {
         let size = count_statements(&kernel.body);
         let has_loops = kernel.contains(Stmt::is_loop);
         if has_loops
-            && (!has_points_to_spare
-                || size * BATCHED_GROWTH > MAX_TILED_SIZE
+            && (size * BATCHED_GROWTH > MAX_TILED_SIZE
                 || loops_resist_tiles(kernel)
                 || !loops_in_step(kernel, &kernel.body))
         {
@@ -168,8 +238,8 @@ impl Tiling {
             let down = outer.last().is_some_and(|axis| loops_share_loads(kernel, axis.index));
             let mut rows = if down { ROWS } else { 1 };
             points = if loops_share_loads(kernel, last.index) { points.min(4) } else { 1 };
-            let most = (MAX_TILED_SIZE / (size * BATCHED_GROWTH)).min(MAX_CARRIED / kernel.variables.len().max(1));
-            shrink(&mut points, &mut rows, most);
+            let fitting = (MAX_TILED_SIZE / (size * BATCHED_GROWTH)).min(MAX_CARRIED / kernel.variables.len().max(1));
+            shrink(&mut points, &mut rows, most.min(fitting));
             let (row_axis, adjacent) = ((rows > 1).then(|| outer.len() - 1), adjacent || points == 1);
             return Tiling { points, rows, row_axis, adjacent, ..single };
         }
@@ -180,7 +250,7 @@ impl Tiling {
         // most.
         let shared = outer.iter().position(|axis| shares_loads(kernel, &accesses, axis.index));
         let mut rows = if transposed.or(shared).is_some() && points <= 8 { ROWS } else { 1 };
-        shrink(&mut points, &mut rows, MAX_TILED_SIZE / size);
+        shrink(&mut points, &mut rows, most.min(MAX_TILED_SIZE / size));
         let adjacent = adjacent || points == 1;
         let first = leader.address.offset as i128 + leader.bytes.constant;
         let shift = if adjacent { first.div_euclid(stride as i128).rem_euclid(points as i128) as usize } else { 0 };
@@ -190,6 +260,7 @@ impl Tiling {
             (_, Some(_)) => 64,
             _ => FLAT_BLOCK,
         };
-        Tiling { points, rows, row_axis: transposed.or(shared).filter(|_| rows > 1), adjacent, shift, block_width }
+        let row_axis = transposed.or(shared).filter(|_| rows > 1);
+        Tiling { points, rows, row_axis, adjacent, shift, block_width, ..single }
     }
 }

@@ -116,6 +116,11 @@ impl Runtime {
         self.variants.warned.lock().retain(|kernel| !files.contains(&kernel.file));
     }
 
+    /// Finishes the code of a launch now, and counts that as time spent on compiling.
+    pub(super) fn prepare(&self, code: &dyn Code, inputs: &[u64], cancel: &AtomicBool) -> Result<()> {
+        self.variants.timed(|| code.prepare(inputs, cancel))
+    }
+
     /// The code for these arguments, whose key names the device too. `lower` is called if the key is new.
     #[inline]
     pub(super) fn variant(

@@ -12,7 +12,10 @@
 //! shared=48            the KiB of shared memory that a block may have; 227
 //! fail=cuInit:100      this call always gives this code
 //! needs=cuInit:64      this call is out of memory unless so many MiB are free
-//! endless=1            NVRTC compiles until it is cancelled
+//! endless=1            from this compilation on, NVRTC compiles until it is cancelled
+//! together=2           no compilation ends until so many have begun
+//! trace=1              a line is printed for each launch, zeroing, copy and graph, as it would run
+//! quickest=4096        launches of so many threads take half as long as the usual 250 µs
 //! waits=1              a line such as `2 waits for 1` is printed when one stream waits for another
 //! capturing=1          every stream is being captured into a graph
 //! printed=100          each launch claims to have printed so many words
@@ -20,7 +23,7 @@
 
 #![allow(non_snake_case, unsafe_op_in_unsafe_fn, unused_variables)]
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -49,6 +52,7 @@ const MAX_STATIC_SHARED: usize = 48 << 10;
 unsafe extern "C" {
     fn calloc(count: usize, size: usize) -> usize;
     fn free(address: usize);
+    fn atexit(function: extern "C" fn()) -> i32;
 }
 
 static SETTINGS: LazyLock<String> = LazyLock::new(|| std::env::var("GK_STAND_IN").unwrap_or_default());
@@ -63,12 +67,55 @@ static STREAMS: AtomicUsize = AtomicUsize::new(0);
 /// The handles of each stream that has waited, and of the one that it waited for.
 static WAITS: Mutex<Vec<[usize; 2]>> = Mutex::new(Vec::new());
 static COMPILATIONS: AtomicUsize = AtomicUsize::new(0);
+static COMPILING: AtomicUsize = AtomicUsize::new(0);
+static LAUNCHES: AtomicUsize = AtomicUsize::new(0);
+/// The threads of the latest launch.
+static THREADS: AtomicUsize = AtomicUsize::new(0);
+/// The address of each allocation of device memory so far.
+static ALLOCATIONS: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+
+/// What a handle points to.
+#[derive(Default)]
+#[repr(C)]
+struct Object {
+    /// A stream's place in the order of creation, the stream that an event was recorded on, or the dynamic shared memory
+    /// that a module may ask for.
+    number: usize,
+    /// The threads of the launch before an event.
+    threads: usize,
+    /// A module's kernel, as in `gk_name_kernel(u64 width, u64 height)`.
+    signature: String,
+    nodes: Vec<Work>,
+}
+
+/// Its name in the trace, its arguments, and its threads, which are 0 if it is no launch.
+type Work = (String, Vec<usize>, usize);
+
+#[repr(C)]
+struct KernelNode {
+    function: *const Object,
+    grid: [u32; 3],
+    block: [u32; 3],
+    shared: u32,
+    parameters: *const *const usize,
+}
+
+#[repr(C)]
+struct MemsetNode {
+    address: usize,
+    pitch: usize,
+    value: u32,
+    element_size: u32,
+    width: usize,
+    height: usize,
+}
 
 type FlowCallback = extern "C" fn(usize, usize) -> i32;
 
 thread_local! {
     static CONTEXT: Cell<usize> = const { Cell::new(0) };
     static CAPTURE_MODE: Cell<i32> = const { Cell::new(0) };
+    static SIGNATURE: RefCell<String> = const { RefCell::new(String::new()) };
     static FLOW: Cell<Option<(FlowCallback, usize)>> = const { Cell::new(None) };
 }
 
@@ -132,16 +179,75 @@ unsafe fn copy(to: usize, from: usize, bytes: usize, on_device: usize) -> Result
     Ok(std::ptr::copy(from as *const u8, to as *mut u8, bytes))
 }
 
-/// A handle, which points to one number: a stream's place in the order of creation, the stream that an event was recorded
-/// on, or the dynamic shared memory that a module may ask for.
-fn create(number: usize) -> *mut usize {
+fn create(number: usize) -> *mut Object {
     OBJECTS.fetch_add(1, Relaxed);
-    Box::into_raw(Box::new(number))
+    Box::into_raw(Box::new(Object { number, ..Object::default() }))
 }
 
-unsafe fn destroy(handle: *mut usize) {
+unsafe fn destroy(handle: *mut Object) {
     OBJECTS.fetch_sub(1, Relaxed);
     drop(Box::from_raw(handle));
+}
+
+/// A word as text that is the same in every run. An address is the number of its allocation, and an offset.
+fn named(word: usize) -> String {
+    let memory = DEVICE_MEMORY.lock().unwrap();
+    match memory.range(..=word).next_back().filter(|(start, size)| word <= *start + *size) {
+        Some((start, _)) => {
+            format!("#{}+{}", ALLOCATIONS.lock().unwrap().iter().rposition(|it| it == start).unwrap(), word - start)
+        }
+        None => word.to_string(),
+    }
+}
+
+unsafe fn launch(KernelNode { function, grid, block, shared, parameters }: &KernelNode) -> Result<Work, i32> {
+    let threads = block.iter().product::<u32>() as usize;
+    require(!grid.contains(&0) && (1..=1024).contains(&threads), INVALID_VALUE)?;
+    require(*shared as usize <= (**function).number, INVALID_VALUE)?;
+    let (name, list) = (&**function).signature.split_once('(').unwrap_or_default();
+    let words: Vec<_> = (0..list.split_terminator(',').count()).map(|index| **parameters.add(index)).collect();
+    Ok((format!("{name} {grid:?} {block:?}"), words, grid.iter().fold(threads, |all, n| all * *n as usize)))
+}
+
+fn zeroing(address: usize, bytes: usize) -> Result<Work, i32> {
+    require(holds(&DEVICE_MEMORY, address, bytes), INVALID_VALUE)?;
+    Ok(("zero".into(), vec![address, bytes], 0))
+}
+
+unsafe fn memset(node: &MemsetNode) -> Result<Work, i32> {
+    require(node.value == 0 && node.height == 1 && node.address % node.element_size as usize == 0, INVALID_VALUE)?;
+    zeroing(node.address, node.width * node.element_size as usize)
+}
+
+unsafe fn run((name, words, threads): &Work, stream: *const Object) {
+    let arguments = || words.iter().map(|word| named(*word)).collect::<Vec<_>>().join(" ");
+    values("trace").for_each(|_| println!("{}: {name} {}", (*stream).number, arguments()));
+    if *threads > 0 {
+        THREADS.store(*threads, Relaxed);
+        LAUNCHES.fetch_add(1, Relaxed);
+        values("printed").for_each(|words| claim_prints(words.parse().unwrap()))
+    }
+}
+
+/// A node's handle is its number, from 1. Only a chain is accepted.
+unsafe fn add_node(graph: &mut Object, after: *const usize, count: usize, work: Work) -> Result<usize, i32> {
+    require(count == graph.nodes.len().min(1) && (count == 0 || *after == graph.nodes.len()), INVALID_VALUE)?;
+    graph.nodes.push(work);
+    Ok(graph.nodes.len())
+}
+
+/// NVRTC's own destructors would crash a compilation that is under way.
+extern "C" fn refuse_exit_while_compiling() {
+    assert_eq!(COMPILING.load(Relaxed), 0);
+}
+
+fn compile() -> Result<(), i32> {
+    let is_endless = COMPILATIONS.fetch_add(1, Relaxed) + 1 >= number("endless", usize::MAX);
+    while is_endless || COMPILATIONS.load(Relaxed) < number("together", 0) {
+        require(FLOW.get().is_none_or(|(callback, payload)| callback(payload, 0) == 0), NVRTC_CANCELLED)?;
+        std::thread::yield_now()
+    }
+    Ok(())
 }
 
 /// The architecture of a real CUBIN, and whether CUDA 13 made it.
@@ -215,20 +321,24 @@ functions! {
     fn nvrtcVersion(major: *mut i32, minor: *mut i32) { (*major, *minor) = (version("nvrtc") / 10, version("nvrtc") % 10) }
     fn nvrtcGetNumSupportedArchs(out: *mut i32) { *out = architectures().len() as i32 }
     fn nvrtcGetSupportedArchs(out: *mut i32) { out.copy_from(architectures().as_ptr(), architectures().len()) }
-    fn nvrtcCreateProgram(out: *mut usize) { *out = 1 }
+    fn nvrtcCreateProgram(out: *mut usize, source: *const c_char) {
+        let line = CStr::from_ptr(source).to_str().unwrap().lines().find(|line| line.contains("__global__")).unwrap();
+        SIGNATURE.set(format!("{}\0", &line[line.find("gk_").unwrap()..]));
+        *out = 1
+    }
     fn nvrtcDestroyProgram() {}
     fn nvrtcSetFlowCallback(program: usize, callback: FlowCallback, payload: usize) { FLOW.set(Some((callback, payload))) }
     fn nvrtcCompileProgram() {
-        COMPILATIONS.fetch_add(1, Relaxed);
-        while number("endless", 0) == 1 {
-            require(FLOW.get().is_none_or(|(callback, payload)| callback(payload, 0) == 0), NVRTC_CANCELLED)?;
-            std::thread::yield_now()
-        }
+        COMPILING.fetch_add(1, Relaxed);
+        atexit(refuse_exit_while_compiling);
+        let outcome = compile();
+        COMPILING.fetch_sub(1, Relaxed);
+        outcome?
     }
     fn nvrtcGetProgramLogSize(program: usize, out: *mut usize) { *out = 19 }
     fn nvrtcGetProgramLog(program: usize, out: *mut [u8; 19]) { *out = *b"the stand-in's log\0" }
-    fn nvrtcGetCUBINSize(program: usize, out: *mut usize) { *out = 1 }
-    fn nvrtcGetCUBIN() {}
+    fn nvrtcGetCUBINSize(program: usize, out: *mut usize) { *out = SIGNATURE.with_borrow(String::len) }
+    fn nvrtcGetCUBIN(program: usize, out: *mut u8) { SIGNATURE.with_borrow(|text| out.copy_from(text.as_ptr(), text.len())) }
     fn nvrtcGetPTXSize(program: usize, out: *mut usize) { *out = 1 }
     fn nvrtcGetPTX() {}
 }
@@ -247,25 +357,36 @@ functions! {
     fn cuMemAlloc_v2(out: *mut usize, bytes: usize) {
         require(bytes <= free_bytes(), OUT_OF_MEMORY)?;
         // What no host could hold gets an address that every other call refuses.
-        *out = if bytes >> 46 > 0 { 1 << 60 } else { allocate(&DEVICE_MEMORY, bytes)? }
+        *out = if bytes >> 46 > 0 { 1 << 60 } else { allocate(&DEVICE_MEMORY, bytes)? };
+        ALLOCATIONS.lock().unwrap().push(*out)
     }
-    fn cuMemFree_v2(address: usize) { release(&DEVICE_MEMORY, address)? }
+    fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize) { (*free, *total) = (free_bytes(), number("memory", 81920) << 20) }
+    fn cuMemFree_v2(address: usize) {
+        values("trace").for_each(|_| println!("free {}", named(address)));
+        release(&DEVICE_MEMORY, address)?
+    }
     fn cuMemHostAlloc(out: *mut usize, bytes: usize, flags: u32) { *out = allocate(&PINNED_MEMORY, bytes)? }
     fn cuMemFreeHost(address: usize) { release(&PINNED_MEMORY, address)? }
     fn cuMemHostGetDevicePointer_v2(out: *mut usize, address: usize, flags: u32) { *out = address }
     fn cuPointerGetAttributes(count: u32, attributes: usize, out: *mut *mut u32, address: usize) {
         **out = holds(&PINNED_MEMORY, address, 1).into()
     }
-    fn cuMemsetD8Async(address: usize, value: u8, bytes: usize, stream: usize) {
-        require(holds(&DEVICE_MEMORY, address, bytes), INVALID_VALUE)?;
+    fn cuMemsetD8Async(address: usize, value: u8, bytes: usize, stream: *const Object) {
+        run(&zeroing(address, bytes)?, stream);
         (address as *mut u8).write_bytes(value, bytes)
     }
     fn cuMemcpyHtoD_v2(to: usize, from: usize, bytes: usize) { copy(to, from, bytes, to)? }
     fn cuMemcpyDtoH_v2(to: usize, from: usize, bytes: usize) { copy(to, from, bytes, from)? }
-    fn cuMemcpyHtoDAsync_v2(to: usize, from: usize, bytes: usize, stream: usize) { copy(to, from, bytes, to)? }
-    fn cuMemcpyDtoHAsync_v2(to: usize, from: usize, bytes: usize, stream: usize) { copy(to, from, bytes, from)? }
-    fn cuStreamCreate(out: *mut *mut usize, flags: u32) { *out = create(STREAMS.fetch_add(1, Relaxed)) }
-    fn cuStreamDestroy_v2(stream: *mut usize) { destroy(stream) }
+    fn cuMemcpyHtoDAsync_v2(to: usize, from: usize, bytes: usize, stream: *const Object) {
+        run(&("write".into(), vec![to, bytes], 0), stream);
+        copy(to, from, bytes, to)?
+    }
+    fn cuMemcpyDtoHAsync_v2(to: usize, from: usize, bytes: usize, stream: *const Object) {
+        run(&("read".into(), vec![from, bytes], 0), stream);
+        copy(to, from, bytes, from)?
+    }
+    fn cuStreamCreate(out: *mut *mut Object, flags: u32) { *out = create(STREAMS.fetch_add(1, Relaxed)) }
+    fn cuStreamDestroy_v2(stream: *mut Object) { destroy(stream) }
     fn cuStreamSynchronize(stream: usize) {}
     fn cuStreamWaitEvent(stream: *const usize, event: *const *const usize, flags: u32) {
         WAITS.lock().unwrap().push([stream as usize, *event as usize]);
@@ -273,31 +394,61 @@ functions! {
     }
     fn cuStreamIsCapturing(stream: usize, status: *mut i32) { *status = number("capturing", 0) as i32 }
     fn cuThreadExchangeStreamCaptureMode(mode: *mut i32) { *mode = CAPTURE_MODE.replace(*mode) }
-    fn cuEventCreate(out: *mut *mut usize, flags: u32) { *out = create(0) }
-    fn cuEventDestroy_v2(event: *mut usize) { destroy(event) }
-    fn cuEventRecord(event: *mut usize, stream: usize) { *event = stream }
+    fn cuEventCreate(out: *mut *mut Object, flags: u32) { *out = create(0) }
+    fn cuEventDestroy_v2(event: *mut Object) { destroy(event) }
+    fn cuEventRecord(event: &mut Object, stream: usize) { (event.number, event.threads) = (stream, THREADS.load(Relaxed)) }
     fn cuEventSynchronize(event: usize) {}
-    fn cuEventElapsedTime(out: *mut f32, start: usize, end: usize) { *out = 0.25 }
+    fn cuEventElapsedTime(out: *mut f32, start: usize, end: &Object) {
+        *out = if end.threads == number("quickest", usize::MAX) { 0.125 } else { 0.25 }
+    }
     fn cuEventQuery(event: usize) {}
-    fn cuModuleLoadData(out: *mut *mut usize, image: *const u8) {
+    fn cuModuleLoadData(out: *mut *mut Object, image: *const u8) {
         if *image == 0x7f {
             let (architecture, is_new) = read_cubin(image);
             require(!is_new || version("driver") >= 130, INVALID_IMAGE)?;
             require(architecture == gpus()[CONTEXT.get() - PRIMARY], NO_BINARY_FOR_GPU)?;
         }
-        *out = create(MAX_STATIC_SHARED)
+        *out = create(MAX_STATIC_SHARED);
+        if *image == b'g' {
+            (**out).signature = CStr::from_ptr(image.cast()).to_str().unwrap().into()
+        }
     }
-    fn cuModuleUnload(module: *mut usize) { destroy(module) }
+    fn cuModuleUnload(module: *mut Object) { destroy(module) }
     fn cuModuleGetFunction(out: *mut usize, module: usize, name: usize) { *out = module }
     fn cuFuncGetAttribute(out: *mut i32, attribute: i32, function: usize) { *out = 0 }
     fn cuFuncSetAttribute(function: *mut usize, attribute: i32, value: i32) {
         require(attribute == 8 && value as usize <= number("shared", 227) << 10, INVALID_VALUE)?;
         *function = value as usize
     }
-    fn cuLaunchKernel(function: *mut usize, x: u32, y: u32, z: u32, width: u32, height: u32, depth: u32, shared: u32) {
-        require(x.min(y).min(z) > 0 && (1..=1024).contains(&(width * height * depth)), INVALID_VALUE)?;
-        require(shared as usize <= *function, INVALID_VALUE)?;
-        values("printed").for_each(|words| claim_prints(words.parse().unwrap()))
+    fn cuLaunchKernel(
+        function: *const Object, x: u32, y: u32, z: u32, width: u32, height: u32, depth: u32, shared: u32,
+        stream: *const Object, parameters: *const *const usize
+    ) {
+        run(&launch(&KernelNode { function, grid: [x, y, z], block: [width, height, depth], shared, parameters })?, stream)
+    }
+    fn cuGraphCreate(out: *mut *mut Object, flags: u32) { *out = create(0) }
+    fn cuGraphDestroy(graph: *mut Object) { destroy(graph) }
+    fn cuGraphAddKernelNode_v2(out: *mut usize, graph: &mut Object, after: *const usize, count: usize, node: &KernelNode) {
+        *out = add_node(graph, after, count, launch(node)?)?
+    }
+    fn cuGraphAddMemsetNode(out: *mut usize, graph: &mut Object, after: *const usize, count: usize, node: &MemsetNode) {
+        *out = add_node(graph, after, count, memset(node)?)?
+    }
+    fn cuGraphInstantiateWithFlags(out: *mut *mut Object, graph: &Object, flags: u64) {
+        *out = create(0);
+        (**out).nodes = graph.nodes.clone()
+    }
+    fn cuGraphExecKernelNodeSetParams_v2(graph: &mut Object, handle: usize, node: &KernelNode) {
+        values("trace").for_each(|_| println!("update"));
+        graph.nodes[handle - 1] = launch(node)?
+    }
+    fn cuGraphExecMemsetNodeSetParams(graph: &mut Object, handle: usize, node: &MemsetNode) {
+        graph.nodes[handle - 1] = memset(node)?
+    }
+    fn cuGraphExecDestroy(graph: *mut Object) { destroy(graph) }
+    fn cuGraphLaunch(graph: &Object, stream: *const Object) {
+        values("trace").for_each(|_| println!("graph of {}", graph.nodes.len()));
+        graph.nodes.iter().for_each(|work| run(work, stream))
     }
 }
 
@@ -311,6 +462,17 @@ extern "C" fn stand_in_live() -> usize {
 #[unsafe(no_mangle)]
 extern "C" fn stand_in_compilations() -> usize {
     COMPILATIONS.load(Relaxed)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stand_in_launches() -> usize {
+    LAUNCHES.load(Relaxed)
+}
+
+/// The threads of the latest launch.
+#[unsafe(no_mangle)]
+extern "C" fn stand_in_threads() -> usize {
+    THREADS.load(Relaxed)
 }
 
 /// How often a context has been made current.

@@ -52,7 +52,9 @@ fn multiply(vectors: Vectors, views: [&mut View; 3], part: usize, limit: usize, 
     let observer = Observer { print: &|_| Ok(()), cancel: &AtomicBool::new(cancel) };
     let (stream, origin) = (StreamId::default(), Span::default());
     // SAFETY: the three views are separate vectors, which hold all their elements.
-    unsafe { code.launch(&Launch { stream, inputs: &inputs, buffers: &buffers, origin, calls: &[], observer }) }
+    unsafe {
+        code.launch(&Launch { stream, inputs: &inputs, buffers: &buffers, origin, calls: &[], observer, holder: None })
+    }
 }
 
 fn chain(ty: Scalar, pairs: &[[u64; 2]]) -> u64 {

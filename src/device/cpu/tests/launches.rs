@@ -130,7 +130,7 @@ fn each_stage_of_compiling_polls_for_a_cancel() {
     let gpu = codegen::cuda::Target { max_parameters: usize::MAX, shared_bytes: 0, tensor_cores };
     let errors = [
         ir::Plan::new(&raw, &ir::SpecialisationKey::typical(&raw), false, cancel).err(),
-        codegen::cuda::generate(&raw, &gpu, cancel).err(),
+        codegen::cuda::generate(&raw, ir::Tiling::arbitrary(&raw), &gpu, cancel).err(),
         codegen::cpu::generate(&legal, &target, cancel).err(),
         super::super::compile_serial(&raw, cancel).err(),
     ];

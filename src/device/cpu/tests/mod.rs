@@ -102,8 +102,15 @@ impl Call {
     /// Each buffer is a whole view of its own.
     unsafe fn launch(&self, code: &dyn Code, buffers: &[u64], observer: Observer) -> Result<()> {
         let origin = self.raw.sites.sites.first().map(|site| site.span).unwrap_or_default();
-        let launch =
-            Launch { stream: StreamId::default(), inputs: &self.inputs(), buffers, origin, calls: &[], observer };
+        let launch = Launch {
+            stream: StreamId::default(),
+            inputs: &self.inputs(),
+            buffers,
+            origin,
+            calls: &[],
+            observer,
+            holder: None,
+        };
         // SAFETY: the code was compiled for these inputs, and the caller vouches for the buffers.
         unsafe { code.launch(&launch) }
     }
