@@ -63,6 +63,17 @@ def lattice(random: Random, d: int, h: int, w: int, _steps: int) -> list[Array]:
     return [flags, f, f]
 
 
+def sequences(random: Random, n: int) -> list[Array]:
+    score = zeros(n + 1, n + 1, of="i4")
+    score[0] = score[:, 0] = -2 * np.arange(n + 1)
+    return [octets(random, n) % 4, octets(random, n) % 4, score]
+
+
+def neighbours(random: Random, n: int, most: int) -> list[Array]:
+    near = (np.arange(n, dtype="i4") + integers(random, -500, 500, most, n)) % n
+    return [floats(random, n, 4), near, zeros(n, 4)]
+
+
 @dataclass(frozen=True)
 class Row:
     cpu: tuple[int, ...]
@@ -118,6 +129,22 @@ ROWS = {
         (1 << 26,),
         "iio",
         lambda r, n: [floats(r, n).astype("f2"), floats(r, n).astype("f2"), zeros(n, of="f2")],
+    ),
+}
+#: These have a mean of their own.
+FURTHER_ROWS = {
+    "alignment": Row((3000,), (4096,), "iio", sequences),
+    "bitonic": Row((1 << 20,), (1 << 24,), "o", lambda r, n: [integers(r, 0, 1 << 30, n)]),
+    "deposit": Row(
+        (1 << 22, 256), (1 << 25, 1024), "io", lambda r, n, w: [0.999 * floats(r, n, 2), zeros(w, w, of="i4")]
+    ),
+    "floyd": Row((600,), (2048,), "o", lambda r, n: [integers(r, 1, 1000, n, n)]),
+    "forces": Row((100_000, 48), (1 << 21, 48), "iio", neighbours),
+    "resize": Row(
+        (720, 1280, 2160, 3840),
+        (2160, 3840, 8640, 15360),
+        "io",
+        lambda r, h, w, rows, columns: [octets(r, h, w, 3), zeros(rows, columns, 3, of="u1")],
     ),
 }
 
@@ -222,7 +249,7 @@ def least_in_a_turn(run: Callable[[], float]) -> float:
 
 
 def measure(gk: Path, device: str, library: Path, name: str, turns: int) -> float:
-    row = ROWS[name]
+    row = (ROWS | FURTHER_ROWS)[name]
     sizes = row.cuda if device == "cuda" else row.cpu
     job = Job(name, row.roles, sizes, [np.ascontiguousarray(it) for it in row.arrays(np.random.default_rng(1), *sizes)])
     with ExitStack() as stack:
@@ -257,7 +284,7 @@ def build_twins(device: str, narrow: bool, library: Path) -> None:
 
 
 def main() -> None:
-    parser = command_line(__doc__, ROWS)
+    parser = command_line(__doc__, ROWS | FURTHER_ROWS)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--narrow", action="store_true", help="hold the C twins to 128-bit vectors")
     parser.add_argument("--turns", type=int, default=4, help="how often each side runs")
@@ -267,8 +294,12 @@ def main() -> None:
         library = Path(folder) / "twins.so"
         build_twins(arguments.device, arguments.narrow, library)
         gk = arguments.gk.resolve()
-        ratios = [measure(gk, arguments.device, library, name, arguments.turns) for name in arguments.rows]
-    print(f"\nThe geometric mean is {statistics.geometric_mean(ratios):.2f}, and the worst row {min(ratios):.2f}.")
+        found = {name: measure(gk, arguments.device, library, name, arguments.turns) for name in arguments.rows}
+    for title, rows in ("suite", ROWS), ("further rows", FURTHER_ROWS):
+        if ratios := [found[name] for name in rows if name in found]:
+            print(
+                f"\nThe geometric mean of the {title} is {statistics.geometric_mean(ratios):.2f}, and the worst {min(ratios):.2f}."
+            )
 
 
 if __name__ == "__main__":

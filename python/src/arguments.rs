@@ -142,7 +142,7 @@ impl Converter {
     }
 
     fn lend(&mut self, py: Python, Imported { mut array, has_axes }: Imported) -> PyResult<Argument<'static>> {
-        let argument = if has_axes { Argument::new(&mut array) } else { Ok(Argument::element(&array)) };
+        let argument = if has_axes { Argument::new(&mut array) } else { Ok(Argument::element(&mut array)) };
         self.kept.push(array);
         argument.map_err(|error| exception(py, &error))
     }

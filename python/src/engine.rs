@@ -144,13 +144,16 @@ pub fn sync(py: Python) -> PyResult<()> {
     if ENGINE.get(py).is_some() { run(py, Engine::synchronize) } else { Ok(()) }
 }
 
+#[pyclass(frozen, module = "gk._gk")]
+pub struct RandomState(gk::RandomState);
+
 /// Gives the state of the random numbers, and then replaces it if there is a `new` one.
 #[pyfunction]
-pub fn swap_random_state(py: Python, new: Option<[u64; 2]>) -> PyResult<[u64; 2]> {
+pub fn swap_random_state(py: Python, new: Option<&RandomState>) -> PyResult<RandomState> {
     run(py, |engine| {
         let old = engine.random_state();
-        new.into_iter().for_each(|new| engine.set_random_state(new));
-        Ok(old)
+        new.into_iter().for_each(|new| engine.set_random_state(&new.0));
+        Ok(RandomState(old))
     })
 }
 

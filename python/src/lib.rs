@@ -29,6 +29,7 @@ fn _gk(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<arguments::Shared>()?;
     module.add_class::<arrays::Array>()?;
+    module.add_class::<engine::RandomState>()?;
     module.add_class::<functions::Function>()?;
     module.add_class::<modules::Script>()?;
     module.add_class::<values::Descriptor>()?;

@@ -22,10 +22,21 @@ pub enum Namespace {
     Type,
 }
 
+/// What to write in place of a name that Rust has.
+fn in_place_of_rust(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "usize" | "isize" => "indices and lengths are `i64`",
+        "String" => "text is `str`",
+        "iter" | "into_iter" => "`for x in a` goes over an array or a list as it is",
+        _ => return None,
+    })
+}
+
 errors! {
     pub enum NameError: Refused {
         Unknown { namespace: Namespace, name: Name, similar: Option<String> } =>
-            ("cannot find the {} `{name}`", ["value", "function", "type"][*namespace as usize]).suggest(similar);
+            ("cannot find the {} `{name}`", ["value", "function", "type"][*namespace as usize]).suggest(similar)
+                .when(in_place_of_rust(name).is_some(), |wording| wording.help(in_place_of_rust(name).unwrap_or_default()));
         Ambiguous { name: Name, first: Span, second: Span } => ("`{name}` could mean either of two items")
             .related(*first, "this one").related(*second, "or this one")
             .help("import one file under a name: `use \"file.gk\" as name;`");
@@ -212,7 +223,10 @@ errors! {
     pub enum CallError: Refused {
         ArgumentCount { name: Name, takes: Vec<usize>, found: usize } => (
             "`{name}` takes {}{}, and this gives {found}",
-            takes[..takes.len() - 1].iter().map(|count| format!("{count} or ")).collect::<String>(),
+            match takes[..] {
+                [first, _, .., last] if last - first + 1 == takes.len() => format!("{first} to "),
+                _ => takes[..takes.len() - 1].iter().map(|count| format!("{count} or ")).collect(),
+            },
             counted(takes[takes.len() - 1], "argument")
         );
         NoOverload { name: Name, first: Ty } => ("no `{name}` takes `{first}` as its first argument");

@@ -24,6 +24,8 @@ pub struct Builder {
     allowed_devices: Option<Vec<String>>,
     imports: Option<Resolver>,
     color: bool,
+    /// Whether the program has said what takes `write`'s text.
+    has_writer: bool,
     settings: Settings,
 }
 
@@ -54,10 +56,12 @@ impl Default for Builder {
             cuda_stream: None,
         };
         let device = std::env::var("GK_DEVICE").ok().filter(|name| !name.is_empty());
-        Builder { device, allowed_devices: None, imports: None, color: false, settings }
-            .on_print(|line| writeln!(io::stdout().lock(), "{line}"))
-            .on_write(|text| write!(io::stdout(), "{text}").and_then(|()| io::stdout().flush()))
-            .on_eprint(|line| writeln!(io::stderr().lock(), "{line}"))
+        let builder =
+            Builder { device, allowed_devices: None, imports: None, color: false, has_writer: false, settings }
+                .on_print(|line| writeln!(io::stdout().lock(), "{line}"))
+                .on_write(|text| write!(io::stdout(), "{text}").and_then(|()| io::stdout().flush()))
+                .on_eprint(|line| writeln!(io::stderr().lock(), "{line}"));
+        Builder { has_writer: false, ..builder }
     }
 }
 
@@ -109,15 +113,17 @@ impl Builder {
         let lines = Arc::new(Lines::new(listener(print)));
         let same = lines.clone();
         self.settings.print = Box::new(move |line| lines.print(line));
-        self.settings.write = Box::new(move |text| same.write(text));
+        if !self.has_writer {
+            self.settings.write = Box::new(move |text| same.write(text));
+        }
         self
     }
 
-    /// Takes what `write` prints at once, and as it is. It must come after [`Builder::on_print`], and is like that otherwise.
+    /// Takes what `write` prints at once, and as it is. It is like [`Builder::on_print`] otherwise.
     pub fn on_write(mut self, write: impl Fn(&str) -> io::Result<()> + Send + Sync + 'static) -> Builder {
         let write = listener(write);
         self.settings.write = Box::new(move |text| text.map_or(Ok(()), &write));
-        self
+        Builder { has_writer: true, ..self }
     }
 
     /// Like [`Builder::on_print`], for `eprint` and in place of standard error.
@@ -192,7 +198,7 @@ impl Builder {
 
     /// Fails if a named device is not usable.
     pub fn build(self) -> Result<Engine, Error> {
-        let Builder { device, allowed_devices, imports, color, mut settings } = self;
+        let Builder { device, allowed_devices, imports, color, mut settings, .. } = self;
         let refuse = |error: Diagnostic| Error::new(&[error.into_refusal()], &Sources::default(), color);
         settings.device = device.map_or(Ok(DeviceName::Auto), |name| DeviceName::parse(&name)).map_err(refuse)?;
         let allowed = allowed_devices.map(|names| names.iter().map(|name| DeviceName::parse(name)).collect());

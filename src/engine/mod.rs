@@ -99,6 +99,10 @@ use std::sync::{Arc, OnceLock};
 #[derive(Clone)]
 pub struct Engine(Arc<Shared>);
 
+/// A point in an engine's random numbers. See [`Engine::random_state`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RandomState([u64; 2]);
+
 /// Whoever holds both locks takes `inputs` first.
 struct Shared {
     runtime: Runtime,
@@ -140,13 +144,13 @@ impl Engine {
     }
 
     /// The state of its random numbers, from which [`Engine::set_random_state`] lets them run again.
-    pub fn random_state(&self) -> [u64; 2] {
-        self.0.runtime.random_state()
+    pub fn random_state(&self) -> RandomState {
+        RandomState(self.0.runtime.random_state())
     }
 
     /// Puts back what [`Engine::random_state`] gave.
-    pub fn set_random_state(&self, state: [u64; 2]) {
-        self.0.runtime.set_random_state(state);
+    pub fn set_random_state(&self, state: &RandomState) {
+        self.0.runtime.set_random_state(state.0);
     }
 
     /// Opens a device, if that has not been done, and gives its full name: `cuda:0` for `cuda`, or what `auto` chooses.

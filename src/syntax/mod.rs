@@ -90,8 +90,11 @@ fn in_place_of_rust(before: &str, found: &str) -> Option<&'static str> {
     let line = before.rsplit('\n').next()?.trim();
     Some(match found {
         "!" if line.ends_with("vec") => "a list is made by `Vec::new()`, or by `to_vec(array([1, 2]))`",
-        "for" if line.starts_with("impl") => {
+        _ if line == "trait" || found == "for" && line.starts_with("impl") => {
             "there are no traits: `+` calls a function `add`, and `*` one called `mul`"
+        }
+        _ if line.strip_suffix("step").is_some_and(|range| range.trim_end().ends_with("..")) => {
+            "a range with a step needs its end, as in `a[..len(a) step 2]`"
         }
         "else" if line.starts_with("let ") && !line.contains("if ") => "there is no `let … else`: use `match`",
         _ => return None,

@@ -103,7 +103,7 @@ fn output_and_exit(device: &str) -> Outcome {
     let ended = by_line.eval::<()>(source).unwrap_err();
     assert_eq!((ended.kind(), ended.exit_status()), (ErrorKind::Exited, Some(6)));
     assert_eq!(by_line.eval::<i64>("8")?, 8);
-    builder(device).on_print(listener("line")).on_write(listener("part")).build()?.eval::<()>("write(1); print(2);")?;
+    builder(device).on_write(listener("part")).on_print(listener("line")).build()?.eval::<()>("write(1); print(2);")?;
     assert_eq!(*heard.lock().unwrap(), ["line 123", "error 4", "line 5", "part 1", "line 2"]);
     Ok(())
 }

@@ -32,7 +32,7 @@ fn a_module_lists_its_items(device: &str) -> Outcome {
     assert_eq!((&point.doc[..], &point.generics[..], point.location.line), ("A point.", &["T".into()][..], 3));
     assert_eq!(Vec::from_iter(point.members.iter().map(|field| &field.doc[..])), ["Across.", ""]);
     assert_eq!((&choice.members[1].name[..], &choice.members[1].fields[0].ty[..]), ("B", "u8"));
-    let facts = function.members.iter().map(|it| (it.is_const, it.is_written, it.rank, it.element.clone().unwrap()));
+    let facts = function.members.iter().map(|it| (it.is_const, it.is_mut, it.rank, it.element.clone().unwrap()));
     let expected = [
         (true, false, None, i64::descriptor()?),
         (false, false, Some(2), <[f32; 2]>::descriptor()?),

@@ -51,8 +51,8 @@ impl<'h> Argument<'h> {
         Argument(AnyArg(Kind::Function(function.clone())))
     }
 
-    /// The one element of `array`, as a value or a borrow of one.
-    pub fn element<T>(array: &Array<T>) -> Argument<'h> {
+    /// The one element of `array`, as a value or a borrow of one. The call may write it, unless `array` is read-only.
+    pub fn element<T>(array: &mut Array<T>) -> Argument<'h> {
         let (whole, layout) = (&array.writable, *array.writable.layout());
         if layout.count() != 1 {
             return Argument::refusal(ArgumentError::NotOneValue);

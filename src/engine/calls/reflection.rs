@@ -19,7 +19,7 @@ use std::sync::Arc;
 /// let [scale] = &module.declarations()[..] else { panic!() };
 /// assert_eq!((scale.kind, &scale.doc[..]), (gk::DeclarationKind::Kernel, "Scales in place."));
 /// let [a, by] = &scale.members[..] else { panic!() };
-/// assert_eq!((&a.ty[..], a.rank, a.is_written), ("&mut [f32; n]", Some(1), true));
+/// assert_eq!((&a.ty[..], a.rank, a.is_mut), ("&mut [f32; n]", Some(1), true));
 /// assert_eq!(by.default.as_deref(), Some("2.0"));
 /// # Ok::<(), gk::Error>(())
 /// ```
@@ -77,7 +77,7 @@ pub struct Member {
     /// Whether it is a `const` parameter.
     pub is_const: bool,
     /// Whether it is a `&mut` parameter.
-    pub is_written: bool,
+    pub is_mut: bool,
     /// The plain type of a parameter, or of its elements. It is not known where generics or `const` values decide types.
     pub element: Option<Descriptor>,
     /// The rank of a parameter that is an array or a view. It is known where `element` is, but not for `&[T; ..]`.
@@ -109,10 +109,7 @@ fn parameters(def: &Arc<Def>, function: &ast::Function, program: &mut Program) -
         Member {
             default: param.default.as_ref().map(|default| program.sources.text(default.span).into()),
             is_const: param.is_const,
-            is_written: matches!(
-                param.ty.kind,
-                TypeKind::View(ViewMode::Write, ..) | TypeKind::Ref { writable: true, .. }
-            ),
+            is_mut: matches!(param.ty.kind, TypeKind::View(ViewMode::Write, ..) | TypeKind::Ref { writable: true, .. }),
             element: element.cloned().map(Descriptor),
             rank: checked.filter(|(param, _)| !param.any_rank).and_then(|(_, ty)| ty.rank()),
             ..member(&param.name, Some(&param.ty), &program.sources)
