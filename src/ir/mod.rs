@@ -51,7 +51,8 @@ pub use graph::{Graph, Op, Stage, Value};
 pub use interval::Interval;
 pub use liveness::{Live, VarSet, live_variables, remove_dead_code};
 pub use passes::{
-    LONGEST_RUN, MAX_Y, Nest, Order, Tiling, batch_flat, legalise, promote_locals, remove_index_checks, reshape_for_gpu,
+    LONGEST_RUN, MAX_Y, Nest, Order, Tally, Tiling, batch_flat, find_tallies, legalise, promote_locals,
+    remove_index_checks, reshape_for_gpu,
 };
 pub use plan::{Plan, optimise_unspecialised};
 pub use prologue::Prologue;
@@ -151,6 +152,8 @@ pub struct Memory {
     /// The bytes in a row of a view whose last extent is a constant, as that of `&[f32; n, 3]` is, or in a
     /// borrowed value.
     pub row_size: Option<u64>,
+    /// Whether it is a [`Tally`] of which each CPU thread has a copy.
+    pub is_copied: bool,
 }
 
 #[derive(Clone)]
@@ -196,7 +199,18 @@ impl Memory {
         };
         let (name, element_size, element_align) = (name.clone(), element.size(), element.align());
         let element = element.clone();
-        Memory { name, kind, writable, align, element, element_size, element_align, small, row_size: None }
+        Memory {
+            name,
+            kind,
+            writable,
+            align,
+            element,
+            element_size,
+            element_align,
+            small,
+            row_size: None,
+            is_copied: false,
+        }
     }
 
     pub fn is_global(&self) -> bool {

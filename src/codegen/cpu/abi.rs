@@ -6,7 +6,8 @@ use std::sync::atomic::AtomicBool;
 /// Runs a stretch of the space. It starts at `first` on the last axis, in the row whose other indices head `scratch`;
 /// crosses `row_ends` ends of rows; and stops before `end`. `first` is a multiple of the grain.
 ///
-/// `scratch` is the worker's own: [`Layout::fixed_bytes`], then a block's shared memory, then [`MARGIN`].
+/// `scratch` is the worker's own: [`Layout::fixed_bytes`], then a block's shared memory, then [`MARGIN`], then its copies
+/// of tallies.
 pub type Entry =
     unsafe extern "C" fn(context: *const LaunchContext, scratch: *mut u8, first: u64, row_ends: u64, end: u64) -> u64;
 
@@ -89,6 +90,7 @@ pub struct Layout {
     pub halves: usize,
     pub fixed_bytes: usize,
     pub tile_calls: Vec<TileCall>,
+    copies: usize,
     axes: usize,
     parameters: usize,
 }
@@ -105,11 +107,27 @@ impl Layout {
             }
         });
         let (axes, parameters) = (kernel.space.axes.len(), kernel.parameters.len());
-        let mut layout =
-            Layout { buffers, report: 8 * axes, halves: 0, fixed_bytes: 0, tile_calls: Vec::new(), axes, parameters };
+        let mut layout = Layout {
+            buffers,
+            report: 8 * axes,
+            halves: 0,
+            copies: 0,
+            fixed_bytes: 0,
+            tile_calls: Vec::new(),
+            axes,
+            parameters,
+        };
         layout.reserve(8 * (axes + 1 + most_args));
         layout.halves = layout.reserve(2 * WARP + MARGIN);
+        if kernel.memories.iter().any(|memory| memory.is_copied) {
+            layout.copies = layout.reserve(8 * buffers);
+        }
         layout
+    }
+
+    /// Where the scratch holds the address of the worker's copy of a buffer.
+    pub fn copy_address(&self, buffer: usize) -> usize {
+        self.copies + 8 * buffer
     }
 
     /// Sets aside more of the scratch, and gives its offset. A size that saturates is one that no launch can allocate.

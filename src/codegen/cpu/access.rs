@@ -97,5 +97,6 @@ impl AccessPattern {
 
 /// Whether only one worker can reach the memory, which then lies in its scratch.
 pub fn is_private(kernel: &Kernel, address: &Address) -> bool {
-    matches!(kernel.memory(address.memory).kind, MemoryKind::Local(_) | MemoryKind::Shared(_))
+    let memory = kernel.memory(address.memory);
+    memory.is_copied || matches!(memory.kind, MemoryKind::Local(_) | MemoryKind::Shared(_))
 }

@@ -8,7 +8,7 @@ mod writer;
 mod zeroing;
 
 use crate::diagnostic::Result;
-use crate::ir::{self, Kernel, Memory, MemoryKind, Prologue, SharedLayout, Stmt, Tiling, Value};
+use crate::ir::{self, Kernel, Memory, Prologue, SharedLayout, Stmt, Tiling, Value};
 pub use crate::ir::{FLAT_BLOCK, MAX_Y};
 use std::sync::atomic::AtomicBool;
 use tiles::TilePlan;
@@ -95,11 +95,7 @@ pub fn generate(optimised: &Kernel, tiling: Tiling, target: &Target, cancel: &At
         tiling,
         shared: written.shared,
         dynamic_shared: written.dynamic_shared,
-        local_bytes: kernel
-            .memories
-            .iter()
-            .map(|it| if let MemoryKind::Local(bytes) = it.kind { bytes } else { 0 })
-            .sum(),
+        local_bytes: kernel.memories.iter().map(Memory::local_bytes).sum(),
         reports: written.reports,
         parameters_in_memory: written.parameters_in_memory,
         prints: kernel

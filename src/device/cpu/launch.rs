@@ -5,11 +5,12 @@ use super::jit::Executable;
 use super::pool::Pool;
 use super::schedule::{Pace, Work};
 use super::scratch::Scratch;
+use super::tallies;
 use crate::codegen::cpu::abi::{LaunchContext, MARGIN, Outcome, TileCall};
 use crate::codegen::cpu::{self as codegen, LaunchInfo, Target};
 use crate::device::{Code, HOST_SHARED_BYTES, Launch};
 use crate::diagnostic::{Cancellation, Diagnostic, Result, catch_bugs};
-use crate::ir::{self, Kernel, Memory, Prologue, SharedLayout, SiteId, Sites};
+use crate::ir::{self, Kernel, Memory, Prologue, SharedLayout, SiteId, Sites, Tally};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use std::ops::Range;
@@ -50,10 +51,11 @@ impl Compiled {
             _memories: kernel.memories.clone(),
         })
     }
-}
 
-impl Code for Compiled {
-    unsafe fn launch(&self, launch: &Launch) -> Result<()> {
+    /// # Safety
+    /// As for [`Code::launch`], and `tallies` are the memories that the kernel marks as copied.
+    #[inline]
+    pub unsafe fn launch_with(&self, launch: &Launch, tallies: &[Tally]) -> Result<()> {
         let (layout, _mode) = (&self.info.layout, DefaultFloatMode::enter());
         let mut words = SmallVec::<[u64; 64]>::new();
         self.prologue.run(launch.inputs, |word| words.push(word));
@@ -78,12 +80,21 @@ impl Code for Compiled {
             width,
             row_grains,
             scratch_bytes: layout.fixed_bytes.saturating_add(shared_bytes + MARGIN),
+            tallies,
+            merging: Mutex::new(()),
             failure: Mutex::new(None),
         };
         // A count that saturates is of more grains than any launch lives to reach.
         let grains = outer_counts.iter().fold(row_grains, |grains, count| grains.saturating_mul(*count));
         self.pace.run(&self.pool, grains, &run);
         run.failure.into_inner().map_or(Ok(()), Err)
+    }
+}
+
+impl Code for Compiled {
+    unsafe fn launch(&self, launch: &Launch) -> Result<()> {
+        // SAFETY: the caller makes the same promise, and a kernel with copies is never launched as plain code.
+        unsafe { self.launch_with(launch, &[]) }
     }
 
     fn describe(&self) -> Vec<(&'static str, String)> {
@@ -104,7 +115,10 @@ struct Run<'a> {
     /// The count of the last axis.
     width: u64,
     row_grains: u64,
+    /// The copies of the tallies come after these.
     scratch_bytes: usize,
+    tallies: &'a [Tally],
+    merging: Mutex<()>,
     failure: Mutex<Option<Diagnostic>>,
 }
 
@@ -128,6 +142,33 @@ impl Run<'_> {
             let count = scratch.add(self.code.info.layout.report).cast::<u64>();
             std::slice::from_raw_parts(count.add(1), *count as usize)
         }
+    }
+
+    /// Runs chunks on copies of the tallies, and then adds those up, even after a fault.
+    fn run_on_copies(&self, chunks: impl Iterator<Item = Range<u64>>) -> Result<bool> {
+        let mut chunks = chunks.peekable();
+        if chunks.peek().is_none() {
+            return Ok(true);
+        }
+        // No scratch is as large as the limit here, and the copies' places cannot overflow beyond it.
+        let copies = || tallies::place(self.tallies, self.launch.inputs, self.scratch_bytes.min(isize::MAX as usize));
+        let mut scratch = Scratch::take(copies().fold(0, |_, (_, start, bytes)| start + bytes))?;
+        for (tally, start, bytes) in copies() {
+            // SAFETY: the scratch holds the copy, and has an aligned word for its address.
+            unsafe {
+                let copy = scratch.start().add(start);
+                copy.write_bytes(0, bytes);
+                scratch.start().add(self.code.info.layout.copy_address(tally.buffer)).cast::<*mut u8>().write(copy);
+            }
+        }
+        let (is_well, _merging) = (chunks.all(|chunk| self.run_chunk(&mut scratch, chunk)), self.merging.lock());
+        for (tally, start, bytes) in copies() {
+            // SAFETY: the kernel touches only the copies, and the lock keeps other threads' merges out.
+            unsafe {
+                tallies::merge(tally, self.launch.buffers[tally.buffer] as *mut u8, scratch.start().add(start), bytes)
+            }
+        }
+        Ok(is_well)
     }
 
     fn run_chunk(&self, scratch: &mut Scratch, grains: Range<u64>) -> bool {
@@ -163,9 +204,13 @@ impl Run<'_> {
 impl Work for Run<'_> {
     #[inline]
     fn run(&self, mut chunks: impl Iterator<Item = Range<u64>>) -> bool {
-        let mut run = || match Scratch::take(self.scratch_bytes) {
-            Ok(mut scratch) => chunks.all(|chunk| self.run_chunk(&mut scratch, chunk)),
-            Err(error) => self.fail(error.at(self.launch.origin)),
+        let mut run = || {
+            let outcome = if self.tallies.is_empty() {
+                Scratch::take(self.scratch_bytes).map(|mut it| chunks.all(|chunk| self.run_chunk(&mut it, chunk)))
+            } else {
+                self.run_on_copies(&mut chunks)
+            };
+            outcome.unwrap_or_else(|error| self.fail(error.at(self.launch.origin)))
         };
         match self.code.executable.frame_bytes {
             ..=SMALL_FRAME => run(),

@@ -9,6 +9,7 @@ mod orders;
 mod pool;
 mod schedule;
 mod scratch;
+mod tallies;
 #[cfg(test)]
 mod tests;
 mod tiles;
@@ -73,11 +74,17 @@ impl Device for Cpu {
         };
         let (batched, target) = (ir::batch_flat(kernel, cancel)?, self.target.clone());
         let plain = Compiled::new(batched.as_ref().unwrap_or(kernel), &target, self.pool.clone(), cancel)?;
-        Ok(match ir::Nest::of(kernel, is_set("GK_REORDER")) {
+        let (is_eager, tallies) = (is_set("GK_REORDER"), ir::find_tallies(kernel));
+        let code: Arc<dyn Code> = match ir::Nest::of(kernel, is_eager) {
             Some(nest) => {
                 Arc::new(Reordered { plain, nest, target, pool: self.pool.clone(), others: Default::default() })
             }
             None => Arc::new(plain),
+        };
+        Ok(if tallies.is_empty() {
+            code
+        } else {
+            Arc::new(tallies::Tallying::new(code, kernel, tallies, self, is_eager))
         })
     }
 

@@ -77,6 +77,9 @@ impl<'a> Emitter<'a> {
         }
         for id in used {
             let pointer = match &kernel.memory(id).kind {
+                MemoryKind::Global { buffer, .. } if kernel.memory(id).is_copied => {
+                    self.simd.ins().load(I64, MEMORY, self.scratch, self.layout.copy_address(*buffer) as i32)
+                }
                 MemoryKind::Global { buffer, .. } => self.word(I64, self.layout.buffer_word(*buffer)),
                 MemoryKind::Constant(bytes) => self.simd.constant(I64, bytes.as_ptr().expose_provenance() as u64),
                 MemoryKind::Local(_) | MemoryKind::Shared(_) => continue,
