@@ -72,6 +72,7 @@ pub fn commands_run_singly_where_the_driver_refuses_a_graph() {
     let source = "put(0, &mut a); sync(); for t in 0..5000 { put(t, &mut a); }";
     assert_eq!(replayed("fail=cuGraphInstantiateWithFlags:2", source).0, 0);
     assert!(replayed("fail=cuGraphExecKernelNodeSetParams_v2:1", source).0 < 1000);
+    assert_eq!(replayed("fail=cuGraphLaunch:2", source).0, 0);
     assert_eq!(replayed("capturing=1", source).0, 0);
 }
 
@@ -111,5 +112,45 @@ pub fn the_gpu_does_not_wait_for_a_busy_host() -> Result<(), Error> {
             assert!(has_run && busy.join().unwrap().is_err());
         });
     }
+    Ok(())
+}
+
+/// From the second on, compilations last until they are cancelled.
+pub fn a_cancel_drops_the_launches_that_wait_and_nothing_else() -> Result<(), Error> {
+    let engine = Engine::builder().device("cuda").build()?;
+    engine.eval::<()>(&format!(
+        "{KERNELS} let mut lists = Vec::<Array<i32>>::new(); {{ let mut used = empty::<i32>(2); used[0] = 7; }}
+        kernel roomy(a: &mut [f32; n]) for i in 0..n {{ let mut t = [0f32; 512]; t[i] = 1.0; a[i] = t[a[i] as i64]; }}
+        roomy(&mut a);"
+    ))?;
+    let (live, launches) = (count("stand_in_live"), count("stand_in_launches"));
+    std::thread::scope(|scope| {
+        let source = "put(1, &mut a); lists.push(zeros::<i32>(2)); c[0] = 5.0; empty::<u8>(9999); roomy(&mut a);";
+        let waiting = scope.spawn(|| engine.eval::<()>(source));
+        let has_run_ahead = eventually(|| count("stand_in_live") > live);
+        engine.cancel();
+        assert!(has_run_ahead && waiting.join().unwrap().is_err());
+    });
+    assert_eq!(count("stand_in_launches"), launches);
+    assert_eq!((engine.eval::<i32>("lists[0][0]")?, engine.eval::<f32>("c[0]")?), (0, 5.0));
+    Ok(())
+}
+
+/// A graph would show as more objects of the driver's.
+pub fn threads_that_meet_stop_holding_launches() -> Result<(), Error> {
+    let engine = Engine::builder().device("cuda").build()?;
+    let module = engine.compile(&format!(
+        "{KERNELS} fn steps(a: &mut [f32], count: i64, stays: bool) {{ for _ in 0..count {{ put(1, &mut a); }} while stays {{}} }}"
+    ))?;
+    let steps = |count: i64, stays: bool| module.call::<()>("steps", (&mut engine.zeros::<f32>(&[4])?, count, stays));
+    std::thread::scope(|scope| {
+        let busy = scope.spawn(|| steps(1, true));
+        let has_met = eventually(|| count("stand_in_launches") == 1) && steps(1, false).is_ok();
+        engine.cancel();
+        assert!(has_met && busy.join().unwrap().is_err());
+    });
+    let live = count("stand_in_live");
+    steps(5000, false)?;
+    assert_eq!(count("stand_in_live"), live);
     Ok(())
 }

@@ -26,12 +26,22 @@ pub fn the_fastest_tiling_stays_and_is_remembered() -> Result<(), Error> {
     Ok(())
 }
 
-/// The process ends with the engine alive, while a candidate is being compiled.
-pub fn a_process_may_end_while_it_tunes() -> Result<(), Error> {
+/// An engine that is compiling a candidate.
+fn tuning() -> Result<Engine, Error> {
     let engine = Engine::builder().device("cuda").build()?;
     engine.eval::<()>(KERNEL)?;
     assert!(eventually(|| engine.eval::<()>("bump(&mut a);").is_ok() && count("stand_in_compilations") > 1));
+    Ok(engine)
+}
+
+pub fn a_process_may_end_while_it_tunes() -> Result<(), Error> {
+    let _engine = tuning()?;
     std::process::exit(0)
+}
+
+pub fn another_thread_may_end_the_process() -> Result<(), Error> {
+    let _engine = tuning()?;
+    std::thread::spawn(|| std::process::exit(0)).join().unwrap()
 }
 
 /// The grids and blocks of the launches, with no repeats.

@@ -81,7 +81,6 @@ impl Compiled {
             row_grains,
             scratch_bytes: layout.fixed_bytes.saturating_add(shared_bytes + MARGIN),
             tallies,
-            merging: Mutex::new(()),
             failure: Mutex::new(None),
         };
         // A count that saturates is of more grains than any launch lives to reach.
@@ -118,7 +117,6 @@ struct Run<'a> {
     /// The copies of the tallies come after these.
     scratch_bytes: usize,
     tallies: &'a [Tally],
-    merging: Mutex<()>,
     failure: Mutex<Option<Diagnostic>>,
 }
 
@@ -161,9 +159,9 @@ impl Run<'_> {
                 scratch.start().add(self.code.info.layout.copy_address(tally.buffer)).cast::<*mut u8>().write(copy);
             }
         }
-        let (is_well, _merging) = (chunks.all(|chunk| self.run_chunk(&mut scratch, chunk)), self.merging.lock());
+        let is_well = chunks.all(|chunk| self.run_chunk(&mut scratch, chunk));
         for (tally, start, bytes) in copies() {
-            // SAFETY: the kernel touches only the copies, and the lock keeps other threads' merges out.
+            // SAFETY: the scratch holds the copy, and the kernel touches only copies.
             unsafe {
                 tallies::merge(tally, self.launch.buffers[tally.buffer] as *mut u8, scratch.start().add(start), bytes)
             }

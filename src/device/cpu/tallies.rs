@@ -7,7 +7,7 @@ use crate::codegen::cpu::abi::SCRATCH_ALIGN;
 use crate::device::{Code, Launch};
 use crate::diagnostic::{Result, bug};
 use crate::ir::{Kernel, Prologue, Stmt, Tally};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 /// The atomics of so many points take about as long as compiling the other code does.
@@ -53,7 +53,7 @@ impl Tallying {
         Tallying { plain, kernel, tallies, counts, weight, is_eager, points, copying, target, pool }
     }
 
-    /// Copies pay if zeroing and adding them takes less than a scalar a point.
+    /// Copies pay if there are several points for each scalar that is zeroed and merged.
     fn gains(&self, inputs: &[u64]) -> bool {
         let (mut points, mut bytes, mut scalars) = (self.weight, 0u64, 0u64);
         self.counts.run(inputs, |count| points = points.saturating_mul(count));
@@ -62,7 +62,7 @@ impl Tallying {
             scalars = scalars.saturating_add(tally.bytes(inputs) / tally.scalar.size() as u64);
         }
         let pays = || {
-            points >= scalars * self.pool.threads() as u64
+            points >= 4 * scalars * self.pool.threads() as u64
                 && self.points.fetch_add(points.min(MANY_POINTS), Relaxed).saturating_add(points) >= MANY_POINTS
         };
         bytes <= MAX_BYTES && (self.is_eager || pays())
@@ -105,25 +105,24 @@ pub fn place(tallies: &[Tally], inputs: &[u64], start: usize) -> impl Iterator<I
 /// Adds a copy to its tally. What is zero is skipped, since the gaps of a strided view may be another thread's.
 ///
 /// # Safety
-/// Both are aligned. The copy has so many bytes, and no other thread uses the scalars that the kernel has added to.
+/// Both are aligned. The copy has so many bytes, and only merges use the scalars that the kernel has added to.
 pub unsafe fn merge(tally: Tally, sums: *mut u8, copy: *const u8, bytes: usize) {
     macro_rules! add {
-        ($word:ty) => {
+        ($word:ty, $atomic:ty) => {
             // SAFETY: the caller promises the copy, and a scalar that is not zero is one that the kernel has added to.
             unsafe {
                 let copy = std::slice::from_raw_parts(copy.cast::<$word>(), bytes / size_of::<$word>());
                 for (index, addend) in copy.iter().enumerate().filter(|(_, addend)| **addend != 0) {
-                    let sum = sums.cast::<$word>().add(index);
-                    *sum = (*sum).wrapping_add(*addend);
+                    <$atomic>::from_ptr(sums.cast::<$word>().add(index)).fetch_add(*addend, Relaxed);
                 }
             }
         };
     }
     match tally.scalar.size() {
-        1 => add!(u8),
-        2 => add!(u16),
-        4 => add!(u32),
-        8 => add!(u64),
+        1 => add!(u8, AtomicU8),
+        2 => add!(u16, AtomicU16),
+        4 => add!(u32, AtomicU32),
+        8 => add!(u64, AtomicU64),
         size => bug!("an integer has {size} bytes"),
     }
 }

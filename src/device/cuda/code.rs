@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 use std::collections::hash_map::Entry;
 use std::ffi::c_int;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const MAX_GRID_X: u64 = i32::MAX as u64;
 const MAX_GRID_Y: u64 = 65_535;
@@ -31,6 +31,7 @@ pub struct Module {
     context: Arc<Context>,
     program: CudaSource,
     sites: Arc<Sites>,
+    has_run: AtomicBool,
 }
 
 impl Module {
@@ -42,17 +43,19 @@ impl Module {
         sites: Arc<Sites>,
     ) -> Module {
         let function = Arc::new(Function::new(toolchain, &mut program));
-        Module { function, scratch: Mutex::default(), context: context.clone(), program, sites }
+        Module { function, scratch: Mutex::default(), context: context.clone(), program, sites, has_run: false.into() }
     }
 
-    /// Gets the code ready for a launch. One that `may_be_held` goes on while another thread compiles it.
-    #[cold]
-    fn build(&self, current: &Current, may_be_held: bool, cancel: &AtomicBool) -> Result<()> {
-        let goes_on = may_be_held
-            && !self.function.is_compiled()
-            && (self.context.queue.awaits_code() || has_room_for_code(current, 0))
-            && self.function.compile_in_background()?;
-        if goes_on { Ok(()) } else { self.function.finish(current, cancel).map(drop) }
+    /// Whether the queue may hold a launch. A first one may find the GPU full, and only outside the queue can it empty
+    /// the pool.
+    #[inline]
+    fn may_be_held(&self, current: &Current) -> bool {
+        let (program, queue) = (&self.program, &self.context.queue);
+        let is_new = !self.has_run.load(Relaxed) || self.function.handle().is_none();
+        !queue.is_shared()
+            && !program.parameters_in_memory
+            && program.local_bytes <= MAX_HELD_LOCAL_BYTES
+            && (!is_new || queue.awaits_code() || has_room_for_code(current, 0))
     }
 
     /// The block and the grid for so many threads, or blocks, along x and y.
@@ -132,11 +135,10 @@ impl Code for Module {
             words.push(shared as u64);
         }
         let current = self.context.enter()?;
-        // A launch with much local memory may find the GPU full, and only outside the queue can it empty the pool.
-        let holder =
-            launch.holder.filter(|_| !program.parameters_in_memory && program.local_bytes <= MAX_HELD_LOCAL_BYTES);
-        if self.function.handle().is_none() {
-            self.build(&current, holder.is_some(), launch.observer.cancel)?;
+        let holder = launch.holder.filter(|_| self.may_be_held(&current));
+        self.has_run.store(true, Relaxed);
+        if self.function.handle().is_none() && !(holder.is_some() && self.function.compile_in_background()?) {
+            self.function.finish(&current, launch.observer.cancel)?;
         }
         let reports = program.reports.then(|| self.context.reports.of_this_thread(&current)).transpose()?;
         reports.iter().filter(|_| program.prints).try_for_each(|reports| reports.open_log(&current))?;
@@ -144,8 +146,11 @@ impl Code for Module {
         if let Some((address, tags)) = &mut tags {
             words.extend([*address, tags.tag(&self.sites, launch).into()]);
         }
-        let stream =
-            if holder.is_some() { self.context.handle_of(launch.stream) } else { current.stream(launch.stream) };
+        let stream = if holder.is_some() {
+            self.context.handle_of(launch.stream)
+        } else {
+            current.checked_stream(launch.stream)?
+        };
         // The lock keeps another thread's copy from coming between this one and its launch.
         let mut scratch =
             (program.parameters_in_memory || program.persistent_blocks.is_some()).then(|| self.scratch.lock());

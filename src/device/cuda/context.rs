@@ -179,6 +179,12 @@ impl Current<'_> {
         self.context.handle_of(stream)
     }
 
+    /// The same, for work that must not start if some of that has failed to.
+    #[inline]
+    pub fn checked_stream(&self, stream: StreamId) -> Result<Handle> {
+        self.context.queue.finish(self).map(|()| self.context.handle_of(stream))
+    }
+
     /// Waits for all that the driver has been given, on all streams.
     pub fn synchronise(&self) -> Result<()> {
         // SAFETY: the context is current.

@@ -171,12 +171,20 @@ impl Graphs {
         let executable = graph.as_ref().map(|graph| *graph.executable);
         self.entries.insert(key, Entry { graph, last_used: self.batches });
         let Some(executable) = executable else { return Ok(false) };
-        self.replays += 1;
         // SAFETY: the graph does what the commands would, and each event is alive.
         unsafe {
-            DRIVER.cuGraphLaunch(executable, stream)?;
-            if self.replays.is_multiple_of(MARK_EVERY) {
-                let mark = binding.new_event(CU_EVENT_DISABLE_TIMING)?;
+            match DRIVER.cuGraphLaunch(executable, stream) {
+                // A graph's first launch allocates.
+                Err(Failure { code: CUDA_ERROR_OUT_OF_MEMORY, .. }) => {
+                    self.entries.insert(key, Entry { graph: None, last_used: self.batches });
+                    return Ok(false);
+                }
+                other => other?,
+            }
+            self.replays += 1;
+            if self.replays.is_multiple_of(MARK_EVERY)
+                && let Ok(mark) = binding.new_event(CU_EVENT_DISABLE_TIMING)
+            {
                 DRIVER.cuEventRecord(*mark, stream)?;
                 self.mark.replace(mark).map_or(Ok(()), |earlier| DRIVER.cuEventSynchronize(*earlier))?;
             }

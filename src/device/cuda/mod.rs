@@ -196,7 +196,7 @@ impl Device for Cuda {
 
     unsafe fn start_write(&self, stream: StreamId, address: u64, data: &[u8]) -> Result<()> {
         let current = self.enter()?;
-        let stream = current.stream(stream);
+        let stream = current.checked_stream(stream)?;
         // SAFETY: the caller promises the range and `data`.
         unsafe {
             staging::upload(&current, stream, address, data)
@@ -206,7 +206,7 @@ impl Device for Cuda {
 
     unsafe fn read(&self, stream: StreamId, address: u64, into: &mut [u8]) -> Result<()> {
         let current = self.enter()?;
-        let stream = current.stream(stream);
+        let stream = current.checked_stream(stream)?;
         // SAFETY: the caller promises the range, and `into` stays borrowed until the stream has finished the copy.
         unsafe {
             staging::download(&current, stream, address, into).unwrap_or_else(|| {

@@ -61,7 +61,7 @@ struct State {
     place: usize,
     graphs: Graphs,
     added: u64,
-    /// Why commands were dropped, until their thread asks.
+    /// Why launches were dropped, until their thread asks.
     failures: Vec<(ThreadId, Diagnostic)>,
 }
 
@@ -69,10 +69,11 @@ pub struct Queue {
     context: Handle,
     makes_graphs: bool,
     state: Mutex<State>,
-    /// Whether a flush has anything to do. This and the next two change only under the lock.
+    /// Whether a flush has anything to do. This and the next three change only under the lock.
     is_open: AtomicBool,
     awaits_code: AtomicBool,
     has_failures: AtomicBool,
+    is_shared: AtomicBool,
     is_watched: AtomicBool,
 }
 
@@ -84,8 +85,8 @@ pub fn has_room_for_code(_binding: &Binding, after: usize) -> bool {
 
 impl Queue {
     pub fn new(context: Handle, makes_graphs: bool) -> Queue {
-        let (state, is_open, awaits_code, has_failures, is_watched) = Default::default();
-        Queue { context, makes_graphs, state, is_open, awaits_code, has_failures, is_watched }
+        let (state, is_open, awaits_code, has_failures, is_shared, is_watched) = Default::default();
+        Queue { context, makes_graphs, state, is_open, awaits_code, has_failures, is_shared, is_watched }
     }
 
     #[inline]
@@ -96,6 +97,12 @@ impl Queue {
     #[inline]
     pub fn has_failures(&self) -> bool {
         self.has_failures.load(Relaxed)
+    }
+
+    /// Whether two threads have used it at once. Each would wait for the other's code, so then nothing is to be offered.
+    #[inline]
+    pub fn is_shared(&self) -> bool {
+        self.is_shared.load(Relaxed)
     }
 
     /// Gives the driver all that is held.
@@ -180,10 +187,10 @@ impl Queue {
             self.drain(state, binding);
             state.stream = stream;
         }
-        // What follows a dropped command may depend on it.
+        // A launch that follows a dropped one may depend on it.
         if state.failures.iter().any(|(thread, _)| *thread == thread::current().id()) {
             self.awaits_code.store(false, Relaxed);
-            return true;
+            return command.function().is_some();
         }
         self.is_open.store(true, Release);
         state.added += 1;
@@ -204,6 +211,9 @@ impl Queue {
     }
 
     fn drain(&self, state: &mut State, binding: &Binding) {
+        if self.is_open.load(Relaxed) && state.owner.as_ref().is_some_and(|it| it.thread != thread::current().id()) {
+            self.is_shared.store(true, Relaxed);
+        }
         self.end_batch(state, binding);
         self.submit_held(state, binding, true);
         state.place = 0;
@@ -219,7 +229,7 @@ impl Queue {
         let key = counts.then(|| state.graphs.hot_key(batch, stream, state.place)).flatten();
         (state.is_repeating, state.place) = (key.is_some(), LAST_PLACE.min(state.place + 1));
         if let Some(key) = key.filter(|_| !state.held.is_empty()) {
-            self.attempt(state, |State { graphs, held, .. }| {
+            self.attempt(state, binding, |State { graphs, held, .. }| {
                 // SAFETY: those who added the commands promised it.
                 if unsafe { graphs.replay(binding, (key, stream), held.iter().map(|held| &held.command))? } {
                     held.clear();
@@ -232,7 +242,7 @@ impl Queue {
 
     /// Submits commands one by one. Unless it `waits`, it stops at the first whose code is being compiled.
     fn submit_held(&self, state: &mut State, binding: &Binding, waits: bool) {
-        self.attempt(state, |State { held, owner, .. }| {
+        self.attempt(state, binding, |State { held, owner, .. }| {
             while let (Some(Held { command, stream, .. }), Some(owner)) = (held.front(), &owner) {
                 if let Some(function) = command.function().filter(|function| function.handle().is_none()) {
                     if !waits && function.compile_in_background()? {
@@ -251,8 +261,9 @@ impl Queue {
         }
     }
 
-    /// If `submit` fails, all that is held is dropped, and the failure is put down to the first of it.
-    fn attempt(&self, state: &mut State, submit: impl FnOnce(&mut State) -> Result<()>) {
+    /// If `submit` fails, the launches that are held are dropped, and the failure is put down to the first. Zeros and
+    /// writes still arrive, since the host has gone on as if they had.
+    fn attempt(&self, state: &mut State, binding: &Binding, submit: impl FnOnce(&mut State) -> Result<()>) {
         if state.held.is_empty() {
             return;
         }
@@ -261,7 +272,10 @@ impl Queue {
             let origin = state.held.iter().map(|held| held.origin).find(|origin| *origin != Span::default());
             let failure = origin.into_iter().fold(failure, Diagnostic::at);
             state.failures.extend(state.owner.as_ref().map(|owner| (owner.thread, failure)));
-            state.held.clear();
+            for Held { command, stream, .. } in state.held.drain(..).filter(|held| held.command.function().is_none()) {
+                // SAFETY: those who added the commands promised it. A further failure would say no more than the first.
+                let _ = unsafe { command.submit(binding, stream) };
+            }
             self.has_failures.store(true, Relaxed);
         }
     }

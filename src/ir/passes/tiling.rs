@@ -255,6 +255,7 @@ impl Tiling {
         let first = leader.address.offset as i128 + leader.bytes.constant;
         let shift = if adjacent { first.div_euclid(stride as i128).rem_euclid(points as i128) as usize } else { 0 };
         let block_width = match (transposed, shared) {
+            (Some(_), _) | (_, Some(_)) if points * rows == 1 => single.block_width,
             (Some(_), _) => 4,
             (_, Some(axis)) if axis + 1 < outer.len() => 16,
             (_, Some(_)) => 64,

@@ -27,7 +27,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex, Once};
 
 const INVALID_VALUE: i32 = 1;
 const OUT_OF_MEMORY: i32 = 2;
@@ -330,7 +330,8 @@ functions! {
     fn nvrtcSetFlowCallback(program: usize, callback: FlowCallback, payload: usize) { FLOW.set(Some((callback, payload))) }
     fn nvrtcCompileProgram() {
         COMPILING.fetch_add(1, Relaxed);
-        atexit(refuse_exit_while_compiling);
+        static FIRST: Once = Once::new();
+        FIRST.call_once(|| _ = atexit(refuse_exit_while_compiling));
         let outcome = compile();
         COMPILING.fetch_sub(1, Relaxed);
         outcome?
