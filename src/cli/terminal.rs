@@ -1,4 +1,4 @@
-//! Colour, and the progress of a slow load.
+//! Colour, text that is safe to show, and the progress of a slow load.
 
 use std::io::{self, IsTerminal, Write};
 
@@ -22,6 +22,15 @@ pub fn takes_color(stream: impl IsTerminal) -> bool {
 /// `text` in a style, if standard output takes one.
 pub fn paint(style: &str, text: &str) -> String {
     if takes_color(io::stdout()) { format!("\x1b[{style}m{text}\x1b[0m") } else { text.into() }
+}
+
+/// `text` with its control characters escaped, but for those that are `kept`. A terminal would obey them.
+pub fn printable(text: &str, kept: &[char]) -> String {
+    let mut safe = String::new();
+    for c in text.chars() {
+        if c.is_control() && !kept.contains(&c) { safe.extend(c.escape_debug()) } else { safe.push(c) }
+    }
+    safe
 }
 
 /// Redraws the progress bar, or with `None` removes it.

@@ -75,7 +75,8 @@ fn an_input_costs_the_same_however_many_items_there_are(device: &str) -> Outcome
         let (engine, before) = (engine(device), allocated_bytes());
         let mut workspace = gk::unstable::Workspace::new(&engine);
         for number in 0..count {
-            workspace.run(&format!("fn f{number}() -> i64 {{ {number} }} fn g() {{}} assert(f{number}() >= 0);"))?;
+            workspace
+                .run(&format!("fn f{number}() -> i64 {{ {number} }} fn g() {{}} assert(f{number}() >= 0);"), None)?;
         }
         Ok::<_, gk::Error>(allocated_bytes() - before)
     };

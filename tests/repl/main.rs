@@ -5,6 +5,7 @@ mod editing;
 mod explain;
 #[path = "../support/mod.rs"]
 mod support;
+mod tables;
 mod terminal;
 
 use std::path::Path;

@@ -191,7 +191,7 @@ impl Repl {
     }
 
     fn load(&mut self, file: &str) -> Result<(), Stop> {
-        let answer = self.workspace.load(&path(file))?;
+        let answer = self.workspace.load(&path(file), self.room())?;
         Ok(self.show(answer)?)
     }
 

@@ -7,14 +7,16 @@ mod highlight;
 mod interrupt;
 mod picture;
 mod plot;
+mod table;
 
 use super::terminal::{self, DIM};
 use super::{FAULT, Failed, complain, fail, say};
-use crate::unstable::{Answer, Workspace, parses};
+use crate::unstable::{Answer, Content, Room, Workspace, parses};
 use crate::{Builder, Error, ErrorKind};
 use std::io::{self, BufRead, IsTerminal, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use unicode_width::UnicodeWidthStr;
 
 /// What stops an input.
 enum Stop {
@@ -67,12 +69,26 @@ fn inputs_in(text: &str) -> Vec<String> {
 }
 
 impl Repl {
+    /// Only a person gets tables.
+    fn room(&self) -> Option<Room> {
+        self.at_terminal.then(|| table::room(self.screen))
+    }
+
     fn show(&self, answer: Option<Answer>) -> Result<(), Failed> {
-        let Some(Answer { text, description }) = answer else { return Ok(()) };
-        if !self.at_terminal {
-            return say(text);
-        }
-        let fits = text.chars().count() + description.len() + 5 <= self.screen.0;
+        let Some(Answer { content, mut description }) = answer else { return Ok(()) };
+        let (text, fits) = match content {
+            Content::Text(text) if !self.at_terminal => return say(text),
+            Content::Text(text) => {
+                let text = terminal::printable(&text, &['\n', '\t']);
+                let fits = text.width() + description.width() + 5 <= self.screen.0;
+                (text, fits)
+            }
+            Content::Table(table) => {
+                let (text, is_rounded) = table::lay_out(&table, self.screen.0);
+                description.extend(is_rounded.then_some(", rounded to fit"));
+                (text, false)
+            }
+        };
         let note = terminal::paint(DIM, &format!("// {description}"));
         say(format_args!("{text}{}{note}", if fits { "  " } else { "\n" }))
     }
@@ -81,7 +97,7 @@ impl Repl {
         if commands::is_command(input) {
             return self.command(input);
         }
-        let answer = self.workspace.run(input)?;
+        let answer = self.workspace.run(input, self.room())?;
         Ok(self.show(answer)?)
     }
 

@@ -9,6 +9,7 @@ mod formatting;
 mod history;
 mod probes;
 mod profile;
+mod table;
 mod tokens;
 mod workspace;
 
@@ -20,8 +21,9 @@ pub use explain::explain;
 pub use formatting::{format, format_file};
 pub use probes::{Samples, Timing};
 pub use profile::{Profile, Row, profile};
+pub use table::{CellKind, Column, Room, Table};
 pub use tokens::{TokenKind, tokens};
-pub use workspace::{Answer, Workspace};
+pub use workspace::{Answer, Content, Workspace};
 
 use super::Engine;
 

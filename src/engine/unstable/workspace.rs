@@ -1,6 +1,7 @@
 //! The REPL's items and variables, and the inputs that made them.
 
 use super::history::History;
+use super::{Room, Table};
 use crate::diagnostic::Result;
 use crate::engine::scripts::ModuleHandle;
 use crate::engine::scripts::inputs::{Inputs, Transaction};
@@ -19,10 +20,15 @@ pub struct Workspace {
     device: Option<Arc<Device>>,
 }
 
+pub enum Content {
+    /// As `print` shows it.
+    Text(String),
+    Table(Table),
+}
+
 /// The value of an input's last expression.
 pub struct Answer {
-    /// As `print` shows it.
-    pub text: String,
+    pub content: Content,
     /// Its type, and of an array its shape and device.
     pub description: String,
 }
@@ -65,25 +71,30 @@ impl Workspace {
         Ok(())
     }
 
-    /// Runs an input. After an error, items and variables are as they were.
-    pub fn run(&mut self, source: &str) -> Result<Option<Answer>, Error> {
-        self.accept(Path::new("<input>"), source)
+    /// Runs an input. After an error, items and variables are as they were. Only with `room` is an answer a table.
+    pub fn run(&mut self, source: &str, room: Option<Room>) -> Result<Option<Answer>, Error> {
+        self.accept(Path::new("<input>"), source, room)
     }
 
     /// Runs a file as one input.
-    pub fn load(&mut self, path: &Path) -> Result<Option<Answer>, Error> {
-        self.accept(path, &self.engine().read(path)?)
+    pub fn load(&mut self, path: &Path, room: Option<Room>) -> Result<Option<Answer>, Error> {
+        self.accept(path, &self.engine().read(path)?, room)
     }
 
-    fn accept(&mut self, path: &Path, source: &str) -> Result<Option<Answer>, Error> {
+    fn accept(&mut self, path: &Path, source: &str, room: Option<Room>) -> Result<Option<Answer>, Error> {
         let engine = self.engine().clone();
         // What `:save` writes must draw the same numbers, and it has none of the inputs that failed.
         let random = engine.0.runtime.random_state();
         let mut attempt = || {
             let (answer, transaction) = self.attempt(&engine, path, source, |transaction| {
                 let (value, ty) = (transaction.run()?, transaction.ty());
-                let text = (!ty.is_unit()).then(|| transaction.machine.text_of(&value, &ty)).transpose()?;
-                Ok(text.map(|text| Answer { text, description: describe(&value, &ty) }))
+                let machine = &mut transaction.machine;
+                let content = match room.map_or(Ok(None), |room| Table::of(machine, &value, &ty, room))? {
+                    Some(table) => Content::Table(table),
+                    None if ty.is_unit() => return Ok(None),
+                    None => Content::Text(machine.text_of(&value, &ty)?),
+                };
+                Ok(Some(Answer { content, description: describe(&value, &ty) }))
             })?;
             let text = engine.0.program.lock().text(transaction.script.body.span.file).to_owned();
             self.inputs.commit(transaction)?;
