@@ -102,6 +102,27 @@ fn show_draws_without_colour_in_a_pipe() {
     assert!(lines[11].starts_with("   -1 ┤⣠") && lines[11].ends_with('⠀') && lines[12].ends_with(" 998"), "{plot}");
 }
 
+/// How many dots a plot has.
+fn dots(plot: &str) -> u32 {
+    plot.chars().filter(|c| ('⠀'..='⣿').contains(c)).map(|c| (c as u8).count_ones()).sum()
+}
+
+#[test]
+fn show_draws_y_against_x() {
+    let plot = answers(":show [30, 20, -10], array([0.5f32, 0.5, 2.0]) // falling");
+    let lines: Vec<&str> = plot.lines().collect();
+    assert!(lines[0].starts_with("     2 ┤⠉") || lines[0].starts_with("     2 ┤⠑"), "{plot}");
+    assert!(lines[11].starts_with("0.5000 ┤⠀") && lines[11].ends_with("⣀⣀⣀"), "{plot}");
+    assert_eq!(lines[12].split_whitespace().collect::<Vec<_>>(), ["-10", "30"]);
+    // Points in no order are not joined, and neither are those around one that is not finite.
+    assert_eq!(dots(&answers(":show [1, 3, 2], [1, 2, 3]")), 3);
+    assert_eq!(dots(&answers(":show [1, 2, 3], [1.0, NAN, 3.0]")), 2);
+    // The same random numbers twice would lie on a diagonal.
+    assert!(dots(&answers(":show random::<f32>(2000), random::<f32>(2000)")) > 1000);
+    let out = answers(":show zeros::<u8>(0), zeros::<u8>(0)\n:show [INF], [1]\n:show [f64::MIN, f64::MAX], [true, true]");
+    assert_has(&out, &["there are no points", "no point is finite", "-1.80e308"]);
+}
+
 #[test]
 fn show_takes_any_numbers() {
     let out = answers(

@@ -33,7 +33,7 @@ pub const COMMANDS: [Command; 17] = [
     Command { name: "doc", takes: Takes::Name, help: "show an item's signature and documentation", perform: |repl, name| Ok(say(repl.workspace.doc(name)?)?) },
     Command { name: "type", takes: Takes::Code("EXPR"), help: "show an expression's type, without running it", perform: |repl, code| Ok(say(repl.workspace.type_of(code)?)?) },
     Command { name: "vars", takes: Takes::Nothing, help: "list the variables", perform: |repl, _| Ok(repl.workspace.variables().iter().try_for_each(say)?) },
-    Command { name: "show", takes: Takes::Code("ARRAY"), help: "draw a vector, a matrix or an image", perform: Repl::draw },
+    Command { name: "show", takes: Takes::Code("ARRAY | X, Y"), help: "draw a vector, a matrix or an image, or Y against X", perform: Repl::draw },
     Command { name: "time", takes: Takes::Code("STATEMENT"), help: "time a statement, apart from its compilation", perform: Repl::time },
     Command { name: "profile", takes: Takes::Code("STATEMENT"), help: "run a statement, and show what each kernel costs", perform: Repl::profile },
     Command { name: "explain", takes: Takes::Kernel, help: "show a kernel's geometry, checks and resources", perform: Repl::explain },
@@ -125,6 +125,11 @@ fn ended(statement: &str) -> String {
     if parses(statement) { statement.into() } else { format!("{statement}\n;") }
 }
 
+/// Expressions between commas, as a tuple.
+fn as_tuple(code: &str) -> Option<String> {
+    [format!("({code})"), format!("({code}\n)")].into_iter().find(|tuple| parses(tuple)).filter(|_| !parses(code))
+}
+
 fn write_script(path: &Path, script: &str) -> std::io::Result<()> {
     if path.exists() && !(path.is_file() && std::fs::read(path)?.starts_with(SAVED.as_bytes())) {
         return Err(std::io::Error::other(
@@ -152,7 +157,12 @@ impl Repl {
     }
 
     fn draw(&mut self, array: &str) -> Result<(), Stop> {
-        let samples = self.workspace.samples(array.trim_end_matches(';'))?;
+        let array = array.trim_end_matches(';');
+        // Only the parser can tell a comma between arrays from one in `zeros::<f32, 2>`.
+        if let Some(tuple) = as_tuple(array) {
+            return Ok(say(plot::draw_against(&self.workspace.coordinates(&tuple)?, self.screen))?);
+        }
+        let samples = self.workspace.samples(array)?;
         let drawing = match samples.shape[..] {
             _ if samples.shape.contains(&0) => format!("an empty array of shape {:?}", samples.shape),
             [_] => plot::draw(&samples, self.screen),

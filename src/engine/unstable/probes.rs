@@ -4,6 +4,7 @@ use super::Workspace;
 use super::errors::ReplError;
 use crate::diagnostic::Result;
 use crate::engine::Error;
+use crate::interp::{Machine, Value};
 use crate::types::{Scalar, Type};
 use std::time::{Duration, Instant};
 
@@ -28,6 +29,12 @@ pub struct Samples {
 }
 
 impl Samples {
+    /// `inner` has the axes inside a plain type.
+    fn read(machine: &mut Machine, value: &Value, ty: &Type, scalar: Scalar, inner: &[usize]) -> Result<Samples> {
+        let shape = [value.layout().map_or(&[][..], |layout| layout.extents()), inner].concat();
+        Ok(Samples { shape, scalar, bytes: machine.with_packed(value, ty, |_, bytes| Ok(bytes.to_vec()))? })
+    }
+
     /// The number at this row-major position.
     pub fn get(&self, index: usize) -> f64 {
         let bits = self.scalar.read(&self.bytes[index * self.scalar.size()..]);
@@ -110,9 +117,32 @@ impl Workspace {
                 return Err(ReplError::NotDrawable { ty: ty.clone() }.into());
             };
             let value = input.run()?;
-            let shape = [value.layout().map_or(&[][..], |layout| layout.extents()), &inner].concat();
-            let bytes = input.machine.with_packed(&value, ty, |_, bytes| Ok(bytes.to_vec()))?;
-            Ok(Samples { shape, scalar, bytes })
+            Samples::read(&mut input.machine, &value, ty, scalar, &inner)
+        })
+    }
+
+    /// The numbers of the two vectors in a tuple. They are one input, so that each draws its own random numbers.
+    pub fn coordinates(&self, tuple: &str) -> Result<[Samples; 2], Error> {
+        self.probe(tuple, |input| {
+            let ty = input.ty();
+            let [x, y] = ty.fields() else { return Err(ReplError::NotTwoVectors { count: ty.fields().len() }.into()) };
+            let scalar_of = |name: &'static str, ty: &Type| {
+                let scalar = match ty {
+                    Type::Fixed(element, _) => element.scalar(),
+                    _ => ty.element().scalar().filter(|_| ty.rank() == Some(1)),
+                };
+                scalar.ok_or_else(|| ReplError::NotCoordinates { name, ty: ty.clone() })
+            };
+            let (scalars, both) = ([scalar_of("x", &x.ty)?, scalar_of("y", &y.ty)?], input.run()?);
+            let mut read = |number: usize, vector: &Type| {
+                let inner = if let Type::Fixed(_, len) = vector { &[*len][..] } else { &[] };
+                Samples::read(&mut input.machine, &both.part(&ty, number), vector, scalars[number], inner)
+            };
+            let [x, y] = [read(0, &x.ty)?, read(1, &y.ty)?];
+            if x.shape != y.shape {
+                return Err(ReplError::LengthsDiffer { x: x.shape[0], y: y.shape[0] }.into());
+            }
+            Ok([x, y])
         })
     }
 }
