@@ -1,6 +1,7 @@
 //! Launches of a kernel. Each changes some arguments of the one before, and prints all the memory around its outputs.
 
 use super::marks::{INPUT_END, SERIAL, optional, typed};
+use super::turns::Turn;
 use super::types::{self, Ty, fields, is_integer};
 use super::{Dice, Generator, Theme};
 
@@ -95,6 +96,8 @@ fn view(dice: &Dice, name: &str, ty: Ty, shape: &[usize], writable: bool) -> Pas
         }
         _ => (ty, String::new()),
     };
+    let turn = Turn::new(dice, 25, shape, writable);
+    let shape = &turn.stored();
     let (mut whole, mut slices, is_plain) = (Vec::new(), Vec::new(), dice.percent(55));
     for len in shape {
         let (start, step) = if is_plain { (0, 1) } else { (dice.pick(&[0, 0, 1, 4]), dice.pick(&[1, 1, 1, 2, 3])) };
@@ -119,10 +122,11 @@ fn view(dice: &Dice, name: &str, ty: Ty, shape: &[usize], writable: bool) -> Pas
     let (source, shaped) =
         (format!("all_{pool}[{source}]"), format!("[{start}..{end}], {whole:?})[{}]{field}", slices.join(", ")));
     Passed(if writable {
-        let making = format!("let whole_{name} = copy({source}); let mut {name} = reshape(whole_{name}{shaped};\n");
+        let view = turn.of(format!("reshape(whole_{name}{shaped}"));
+        let making = format!("let whole_{name} = copy({source}); let mut {name} = {view};\n");
         [making, format!("&mut {name}"), optional(&format!("show(whole_{name});\n"))]
     } else {
-        [String::new(), format!("reshape({source}{shaped}"), String::new()]
+        [String::new(), turn.of(format!("reshape({source}{shaped}")), String::new()]
     })
 }
 

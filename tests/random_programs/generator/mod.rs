@@ -9,6 +9,7 @@ mod launches;
 mod statements;
 mod sugar;
 mod tiles;
+mod turns;
 mod types;
 
 use super::dice::Dice;

@@ -2,6 +2,7 @@
 
 use super::Dice;
 use super::marks::{INPUT_END, SECTION_END, SERIAL, optional};
+use super::turns::Turn;
 use super::types::{self, Ty};
 
 const LAUNCHES: usize = 3;
@@ -163,6 +164,8 @@ impl Tiles<'_> {
     /// The statement that makes an array called `whole_{name}`, and a view of it of this shape.
     fn matrix(&self, name: &str, ty: Ty, shape: [usize; 2], exponent: i64) -> [String; 2] {
         let dice = self.dice;
+        let turn = Turn::new(dice, 15, &shape, name == "out");
+        let shape = turn.stored();
         let (starts, steps, pitch_unit) = match dice.below(8) {
             0 => ([0, 0], [1, 1], 1),
             1 => ([dice.below(3), dice.below(9)], [1, 1], dice.pick(&[1, 8])),
@@ -176,7 +179,7 @@ impl Tiles<'_> {
             (dice.below(1 << 30), dice.pick(&[1, 4, 4, 12, 40]), dice.pick(&[0, 0, 0, 50, 999]));
         let making =
             format!("let mut whole_{name} = some_matrix::<{ty}>({whole:?}, {seed}, {exponent}, {spread}, {rarity});\n");
-        [making, format!("whole_{name}[{}]", slices.join(", "))]
+        [making, turn.of(format!("whole_{name}[{}]", slices.join(", ")))]
     }
 
     fn launch(&self) -> String {
@@ -205,8 +208,8 @@ impl Tiles<'_> {
         let edge = if dice.percent(25) { dice.pick(&[0, 1, 64, 100, 127, 200, k]) } else { SAFE_EDGE };
         let biases = n - usize::from(dice.percent(8));
         optional(&format!(
-            "{{\n{make_a}{make_b}{make_out}let bias = some_matrix::<f32>([1, {biases}], {n}, 4, 4, 0);\n\
-             k{SERIAL}({a}, {b}, bias[0], {k}, [{from}], [{to}], {edge}, &mut {out});\nsync();\n\
+            "{{\n{make_a}{make_b}{make_out}let mut out = {out};\nlet bias = some_matrix::<f32>([1, {biases}], {n}, 4, 4, 0);\n\
+             k{SERIAL}({a}, {b}, bias[0], {k}, [{from}], [{to}], {edge}, &mut out);\nsync();\n\
              show(reshape(whole_out, [size(whole_out)]));\n}}\n{INPUT_END}"
         ))
     }
