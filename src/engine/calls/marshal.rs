@@ -147,7 +147,7 @@ impl<'h> Marshaller<'h> {
                 let array = self.marshal(session, AnyArg(kind), &Type::Array(element.clone(), 1))?;
                 self.locks.take(callbacks::may_wait())?;
                 session.with_bytes(array.array(), |_, bytes| {
-                    Ok(Value::unpacked(element, array.view_layout().count(), bytes))
+                    Ok(Value::Bytes(bytes.into()).unpacked(element, array.view_layout().count()))
                 })
             }
             (Kind::Text(text), _) => Ok(Value::of_text(text)),
@@ -192,7 +192,7 @@ impl<'h> Marshaller<'h> {
                 let layout =
                     Elements { ty: Type::clone(&item), shape, writable: false }.layout_for(wanted.element())?;
                 let device = session.device()?.clone();
-                Ok(Value::Array(Arc::new(session.upload(&device, layout, &list.packed(&item))?)))
+                Ok(Value::Array(Arc::new(session.upload(&device, layout, list.packed(&item).bytes())?)))
             }
             (Kind::Plain(ty, value), _) if wanted.rank().is_some() => {
                 let layout = Elements { ty: ty.clone(), shape: Default::default(), writable: false }

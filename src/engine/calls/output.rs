@@ -101,7 +101,7 @@ impl<T: Element> Output for Vec<T> {
             result.session.upload(
                 &device,
                 Layout::contiguous(&[len], element.size())?,
-                &result.value.packed(element),
+                result.value.packed(element).bytes(),
             )?
         } else {
             result.array()?

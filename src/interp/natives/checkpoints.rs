@@ -42,7 +42,7 @@ fn add_entries(name: String, value: Value, ty: &Type, entries: &mut Vec<(Entry, 
     match ty {
         _ if is_single(ty) => value.with_bytes(ty, |bytes| add(ty, 1, bytes)),
         Type::Str => add(&BYTE, value.text().len(), value.text().as_bytes()),
-        Type::List(item) if item.is_plain() => add(item, value.items().len(), &value.packed(item)),
+        Type::List(item) if item.is_plain() => add(item, value.items().len(), value.packed(item).bytes()),
         Type::List(_) if value.items().is_empty() => add(&BYTE, 0, &[]),
         Type::List(item) => {
             for (number, one) in value.items().into_iter().enumerate() {
@@ -133,7 +133,7 @@ impl Machine<'_> {
             Type::List(item) if item.is_plain() => {
                 let (len, bytes) = self.load_run(file, name, item)?;
                 self.account(len.saturating_mul(item_bytes(item)), true, file.span)?;
-                Value::unpacked(item, len, &bytes)
+                Value::Bytes(bytes.into()).unpacked(item, len)
             }
             Type::List(_) => match self.load_run(file, name, &BYTE)? {
                 (0, _) => Value::of_items(vec![]),

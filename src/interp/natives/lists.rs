@@ -16,17 +16,17 @@ pub fn item_bytes(ty: &Type) -> usize {
 }
 
 impl Value {
-    /// A list of so many plain items, from their bytes.
-    pub fn unpacked(item: &Type, len: usize, bytes: &[u8]) -> Value {
-        Value::of_items((0..len).map(|index| Value::plain(item, &bytes[index * item.size()..])).collect())
+    /// A list of so many plain items, from the one plain value that has them all.
+    pub fn unpacked(&self, item: &Type, len: usize) -> Value {
+        Value::of_items((0..len).map(|index| self.plain_part(index * item.size(), item)).collect())
     }
 
-    /// The bytes of a list's plain items.
-    pub fn packed(&self, item: &Type) -> Vec<u8> {
+    /// A list's plain items as one plain value. Derivatives follow them there and back.
+    pub fn packed(&self, item: &Type) -> Value {
         let items = self.list().lock();
-        let mut bytes = vec![0; items.len() * item.size()];
-        items.iter().enumerate().for_each(|(index, one)| one.held().write_to(item, &mut bytes[index * item.size()..]));
-        bytes
+        let mut packed = Value::Bytes(std::iter::repeat_n(0, items.len() * item.size()).collect());
+        items.iter().enumerate().for_each(|(index, one)| packed.set_plain_part(index * item.size(), item, &one.held()));
+        packed
     }
 }
 
@@ -56,17 +56,12 @@ impl Machine<'_> {
                 let (element, len) = (ty.element(), first.list().lock().len());
                 let layout = Layout::contiguous(&[len], element.size())?;
                 self.account(layout.bytes(), true, span)?;
-                let mut packed = Value::Bytes(std::iter::repeat_n(0, layout.bytes()).collect());
-                for (index, item) in first.list().lock().iter().enumerate() {
-                    packed.set_plain_part(index * element.size(), element, &item.held());
-                }
-                Value::Array(Arc::new(self.stage_value(layout, &packed)?))
+                Value::Array(Arc::new(self.stage_value(layout, &first.packed(element))?))
             }
             ListOp::FromArray => {
                 let (element, len) = (ty.element(), first.view_layout().count());
                 self.account(len.saturating_mul(item_bytes(element)), true, span)?;
-                let packed = self.packed_value(&first, element)?;
-                Value::of_items((0..len).map(|index| packed.plain_part(index * element.size(), element)).collect())
+                self.packed_value(&first, element)?.unpacked(element, len)
             }
         })
     }
