@@ -184,7 +184,8 @@ errors! {
         BadThreadCount { count: i64 } => ("this block has {count} threads, and a block has 1 to {MAX_THREADS}");
         InstancesTooDeep => ("generic instances nest more than {MAX_GENERIC_DEPTH} deep");
         TooManyInstances => ("there are more than {MAX_GENERIC_INSTANCES} generic instances");
-        InLibrary { name: Name } => .label("").note(format!("inside the library's `{name}`"));
+        InLibrary { name: Option<Name> } => .label("")
+            .note(name.as_ref().map_or("inside the library".into(), |name| format!("inside the library's `{name}`")));
         InInstance { name: Name, generics: Vec<(Name, Ty)>, used: Span } => .related(*used, format!(
             "`{name}` is used here with {}",
             generics.iter().map(|(name, ty)| format!("{name} = {ty}")).collect::<Vec<_>>().join(", ")
@@ -217,6 +218,7 @@ errors! {
         );
         NoOverload { name: Name, first: Ty } => ("no `{name}` takes `{first}` as its first argument");
         NoForm { name: Name, args: Vec<Ty> } => ("no `{name}` takes `({})`", args.join(", "));
+        Unsupported { ty: Ty } => ("this call cannot work on `{ty}`");
         Ambiguous { name: Name } => ("this call fits more than one `{name}` equally well")
             .help("give each literal a type, as in `2u8`");
         NoReceiver { ty: Ty, name: Name } => ("`{name}` takes no `self`").help(format!("call it as `{ty}::{name}(…)`"));
@@ -228,7 +230,11 @@ errors! {
         PositionAfterName => ("an argument with no name cannot follow a named one");
         DefinedHere { span: Span } => .related(*span, "defined here");
         DeclaredAs { name: Name, declaration: String } => .note(format!("`{name}` is declared as `{declaration}`"));
-        OutOfBound { name: Name, bound: Name, found: Ty } => ("`{name}` takes {}s, not `{found}`", bound.to_lowercase());
+        OutOfBound { name: Option<Name>, bound: Name, found: Ty } => (
+            "{} takes {}s, not `{found}`",
+            name.as_ref().map_or("this call".into(), |name| format!("`{name}`")),
+            bound.to_lowercase()
+        );
         ConstArgumentUnknown { name: Name } =>
             ("the type of this depends on `const` arguments of `{name}`, which must be constants here");
         NeedsMut { place: Option<String> } => ("this argument is written to, so it needs `&mut`").help(match place {

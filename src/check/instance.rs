@@ -113,10 +113,22 @@ impl Instance {
 
     /// Adds to an error in its body the call that asked for these generic arguments.
     pub fn blame(&self, error: Diagnostic) -> Diagnostic {
-        let name = self.def.name().clone();
-        if error.span.is_some_and(Span::in_library) {
-            return error.at(self.origin).with(ItemError::InLibrary { name });
+        self.blame_in(error, self.known_as(None))
+    }
+
+    /// The function that a user knows it as. A private part of the library goes by the name of its `caller`.
+    fn known_as(&self, caller: Option<&Arc<Def>>) -> Option<Arc<Def>> {
+        match self.def.is_hidden() {
+            true => caller.filter(|caller| caller.module == self.def.module).cloned(),
+            false => Some(self.def.clone()),
         }
+    }
+
+    fn blame_in(&self, error: Diagnostic, known_as: Option<Arc<Def>>) -> Diagnostic {
+        if error.span.is_some_and(Span::in_library) {
+            return error.at(self.origin).with(ItemError::InLibrary { name: known_as.map(|def| def.name().clone()) });
+        }
+        let name = self.def.name().clone();
         let names = self.def.item.generics.iter().map(|generic| generic.name.text.clone());
         let generics: Vec<_> = names.zip(self.generics.iter().map(Type::to_string)).collect();
         if generics.is_empty() {
@@ -131,14 +143,15 @@ impl Program {
     /// Checks `roots` and all that they call, depth first.
     pub(super) fn check_reachable(&mut self, roots: Vec<Arc<Instance>>) {
         enum Step {
-            Enter(Arc<Instance>),
+            /// With what its caller is known as.
+            Enter(Arc<Instance>, Option<Arc<Def>>),
             Leave(u64),
         }
-        let mut pending: Vec<Step> = roots.into_iter().rev().map(Step::Enter).collect();
+        let mut pending: Vec<Step> = roots.into_iter().rev().map(|root| Step::Enter(root, None)).collect();
         let mut seen = FxHashMap::default();
         while let Some(step) = pending.pop() {
-            let instance = match step {
-                Step::Enter(instance) => instance,
+            let (instance, caller) = match step {
+                Step::Enter(instance, caller) => (instance, caller),
                 Step::Leave(serial) => {
                     self.call_path.remove(&serial);
                     continue;
@@ -149,8 +162,9 @@ impl Program {
                 continue;
             }
             pending.extend(self.call_path.insert(instance.serial).then_some(Step::Leave(instance.serial)));
+            let known_as = instance.known_as(caller.as_ref());
             if instance.body.get().is_none() && self.in_progress.insert(instance.serial) {
-                let mut body = self.check_instance(&instance);
+                let mut body = self.check_instance(&instance, &known_as);
                 for callee in body.iter_mut().flat_map(|body| &mut body.callees) {
                     callee.is_caller = Arc::ptr_eq(&callee.instance(), &instance);
                 }
@@ -159,15 +173,15 @@ impl Program {
                 self.cache.uncommitted_instances.push(instance.clone());
                 self.newly_checked.push(instance.clone());
             }
-            pending
-                .extend(instance.checked_body().into_iter().flat_map(|body| body.all_callees().rev()).map(Step::Enter));
+            let callees = instance.checked_body().into_iter().flat_map(|body| body.all_callees().rev());
+            pending.extend(callees.map(|callee| Step::Enter(callee, known_as.clone())));
         }
         if self.in_progress.is_empty() && !(self.is_cancelled)() {
             seen.values().for_each(|instance| instance.is_closed.store(true, Relaxed));
         }
     }
 
-    fn check_instance(&mut self, instance: &Arc<Instance>) -> Option<Body> {
+    fn check_instance(&mut self, instance: &Arc<Instance>, known_as: &Option<Arc<Def>>) -> Option<Body> {
         self.generic_instances += usize::from(instance.depth > 0);
         let limit = if instance.depth > MAX_GENERIC_DEPTH {
             ItemError::InstancesTooDeep
@@ -176,7 +190,7 @@ impl Program {
         } else {
             let earlier = self.errors.len();
             let body = Checker::for_item(self, &instance.def, instance.origin, instance.depth).function(instance);
-            let blamed: Vec<Diagnostic> = self.errors.drain(earlier..).map(|error| instance.blame(error)).collect();
+            let blamed: Vec<Diagnostic> = self.errors.drain(earlier..).map(|error| instance.blame_in(error, known_as.clone())).collect();
             self.errors.extend(blamed);
             return body;
         };

@@ -103,6 +103,11 @@ impl Def {
         self.module == ModuleId::LIBRARY && self.has_attribute("added")
     }
 
+    /// Whether it is private to the library, so that its name would mean nothing in a message.
+    pub(super) fn is_hidden(&self) -> bool {
+        self.module == ModuleId::LIBRARY && self.name().starts_with('_')
+    }
+
     /// Its text, up to the body of a function.
     pub fn signature_span(&self) -> Span {
         let body = self.function().and_then(|function| function.body.as_ref());

@@ -34,7 +34,10 @@ errors! {
         Shapes { left: Vec<i128>, right: Vec<i128> } => ("shape mismatch: {left:?} and {right:?}");
         Assertion { message: Option<String> } =>
             ("assertion failed{}", message.iter().map(|message| format!(": {message}")).collect::<String>());
-        InKernel { name: Arc<str>, point: String } => .note(format!("in the kernel `{name}`, at {point}"));
+        InKernel { name: Option<Arc<str>>, point: String } => .note(match name {
+            Some(name) => format!("in the kernel `{name}`, at {point}"),
+            None => format!("in a kernel of the library, at {point}"),
+        });
     }
 }
 
@@ -213,7 +216,11 @@ impl Sites {
         let error = site.placed(site.fault(args));
         match &args[args.len() - self.indices.len()..] {
             [] => error,
-            point => error.with(Fault::InKernel { name: self.name.clone(), point: self.point(point) }),
+            point => {
+                // The library's kernels are private, so their names would tell a user nothing.
+                let is_hidden = self.name.starts_with('_') && self.source.iter().any(|body| body.span.in_library());
+                error.with(Fault::InKernel { name: (!is_hidden).then(|| self.name.clone()), point: self.point(point) })
+            }
         }
     }
 }

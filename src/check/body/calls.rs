@@ -114,14 +114,16 @@ impl Checker<'_> {
         }
     }
 
-    /// The context that shows the signature of `def`.
-    pub(super) fn definition(&self, def: &Def) -> CallError {
+    /// The context that shows the signature of `def`, unless it is private to the library.
+    pub(super) fn definition(&self, def: &Def) -> Option<CallError> {
         let name = &def.item.name;
         if !name.span.in_library() {
-            return CallError::DefinedHere { span: name.span };
+            return Some(CallError::DefinedHere { span: name.span });
+        } else if def.is_hidden() {
+            return None;
         }
         let head = self.program.sources.text(name.span.to(def.signature_span()));
-        CallError::DeclaredAs {
+        Some(CallError::DeclaredAs {
             name: name.text.clone(),
             declaration: head
                 .split_whitespace()
@@ -131,7 +133,7 @@ impl Checker<'_> {
                 .replace(", )", ")")
                 .trim_end_matches(';')
                 .into(),
-        }
+        })
     }
 
     /// Shows the signature of `def` in the latest error, unless that is about a call inside its arguments.
@@ -147,7 +149,7 @@ impl Checker<'_> {
         if is_axis && !is_explained {
             error = error.with(CallError::NoAxis { name: def.name().clone() });
         }
-        self.report(if is_explained { error } else { error.with(self.definition(def)) });
+        self.report(if is_explained { error } else { error.with_all(self.definition(def)) });
     }
 
     /// The values of a function's `const` arguments, where they are constant here.
@@ -211,7 +213,7 @@ impl Checker<'_> {
         let (function, span) = (def.function().or_bug("what is no function is called"), call.span);
         let order = match arrangement(def, call) {
             Ok(order) => order,
-            Err(error) => return self.fail(error.with(self.definition(def))),
+            Err(error) => return self.fail(error.with_all(self.definition(def))),
         };
         let errors = self.program.errors.len();
         let generics = self.generic_args(def, call.generics);
@@ -259,6 +261,7 @@ impl Checker<'_> {
                 && !self.infer.narrow(ty, class)
             {
                 let (name, bound, found) = (def.name().clone(), bound.text.clone(), self.infer.show(ty));
+                let name = (!def.is_hidden()).then_some(name);
                 self.report(CallError::OutOfBound { name, bound, found }.at(span));
             }
         }

@@ -75,7 +75,7 @@ impl Checker<'_> {
         let is_of_library =
             |leaf: &Ty| matches!(leaf.head(), Some(Head::Struct(head)) if head.name.origin == ModuleId::LIBRARY.0);
         functions.retain(|(_, def)| def.module != ModuleId::LIBRARY || leaves.iter().any(is_of_library));
-        self.fail(error.with_all(functions.iter().map(|(_, def)| self.definition(def))))
+        self.fail(error.with_all(functions.iter().filter_map(|(_, def)| self.definition(def))))
     }
 
     /// Whether evaluating it twice is the same as once, if nothing else happens in between.

@@ -44,7 +44,7 @@ impl Checker<'_> {
         }
         let nearest = functions[0].1.clone();
         let mut candidates = Program::with_arity(functions, call.args.len())
-            .map_err(|error| error.at(call.span).with(self.definition(&nearest)))?;
+            .map_err(|error| error.at(call.span).with_all(self.definition(&nearest)))?;
         if candidates.iter().any(|(_, def)| arrangement(def, call).is_ok()) {
             candidates.retain(|(_, def)| arrangement(def, call).is_ok());
         } else {
@@ -67,7 +67,11 @@ impl Checker<'_> {
             [(_, _, only)] => Ok(self.note_revival(only.clone())),
             [(Fit::None, _, def), ..] => {
                 let first = first(def).map_or_else(String::new, |number| self.show_argument(&call.args[number]));
-                Err(CallError::NoOverload { name: call.name.text.clone(), first }.at(call.span))
+                let error = match def.is_hidden() {
+                    true => CallError::Unsupported { ty: first },
+                    false => CallError::NoOverload { name: call.name.text.clone(), first },
+                };
+                Err(error.at(call.span))
             }
             [best, ..] if accept && is_own(best) => self.break_tie(&ranked, call).map(|def| self.note_revival(def)),
             _ => {
@@ -119,7 +123,7 @@ impl Checker<'_> {
                 _ => {
                     let equals = rivals.iter().filter(|(other, _)| other == merit);
                     let error = CallError::Ambiguous { name: call.name.text.clone() }.at(call.span);
-                    error.with_all(equals.map(|(_, def)| self.definition(def)))
+                    error.with_all(equals.filter_map(|(_, def)| self.definition(def)))
                 }
             }),
             [(_, best), ..] => Ok(Arc::clone(best)),
@@ -152,9 +156,12 @@ impl Checker<'_> {
         let verdicts: Vec<Verdict> = candidates.iter().map(|(.., def)| self.try_call(def, call)).collect();
         let best = verdicts.iter().copied().min();
         if best == Some(Verdict::OtherTypes) && candidates.iter().filter(|one| is_own(one)).count() != 1 {
-            let args = call.args.iter().map(|arg| self.show_argument(arg)).collect();
+            let args: Vec<String> = call.args.iter().map(|arg| self.show_argument(arg)).collect();
+            if let Some(ty) = args.first().filter(|_| candidates[0].2.is_hidden()) {
+                return Err(CallError::Unsupported { ty: ty.clone() }.at(call.span));
+            }
             let error = CallError::NoForm { name: call.name.text.clone(), args }.at(call.span);
-            return Err(error.with_all(candidates.iter().map(|(.., def)| self.definition(def))));
+            return Err(error.with_all(candidates.iter().filter_map(|(.., def)| self.definition(def))));
         }
         let mut verdicts = verdicts.into_iter();
         candidates.retain(|_| verdicts.next() == best);
