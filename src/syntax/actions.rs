@@ -2,8 +2,11 @@
 
 use super::ast::*;
 use super::{Failure, LexError};
-use crate::diagnostic::Span;
+use crate::diagnostic::{Span, bug};
+use crate::types::arithmetic::Binary;
+use std::iter::Peekable;
 use std::sync::Arc;
+use std::vec::IntoIter;
 
 /// An item's name, generics and kind.
 pub type Head = (Name, Vec<Generic>, ItemKind);
@@ -49,6 +52,33 @@ pub fn receiver<'s>(name: Name, borrowed: bool, mutable: bool, span: Span) -> Re
         ty = TypeExpr { kind: TypeKind::Ref { writable: mutable, target: Box::new(ty) }, span };
     }
     Ok(Param { name, is_const: false, mutable: mutable && !borrowed, ty, default: None })
+}
+
+/// The higher binds more tightly.
+fn precedence(op: Binary) -> u8 {
+    match op {
+        Binary::Or => 0,
+        Binary::Xor => 1,
+        Binary::And => 2,
+        Binary::Shl | Binary::Shr => 3,
+        Binary::Add | Binary::Sub => 4,
+        Binary::Mul | Binary::Div | Binary::Rem => 5,
+        _ => bug!("the grammar has an operator with no precedence"),
+    }
+}
+
+/// Groups operands and the operators between them. Those of one precedence group from the left.
+#[inline]
+pub fn by_precedence(first: Expr, rest: Vec<(Binary, Expr)>) -> Expr {
+    /// It recurses only to a higher precedence.
+    fn grouped(mut left: Expr, rest: &mut Peekable<IntoIter<(Binary, Expr)>>, lowest: u8) -> Expr {
+        while let Some((op, operand)) = rest.next_if(|(op, _)| precedence(*op) >= lowest) {
+            let right = grouped(operand, rest, precedence(op) + 1);
+            left = Expr { span: left.span.to(right.span), kind: ExprKind::Binary(op, Box::new(left), Box::new(right)) };
+        }
+        left
+    }
+    if rest.is_empty() { first } else { grouped(first, &mut rest.into_iter().peekable(), 0) }
 }
 
 /// What follows a `::`.
