@@ -14,12 +14,21 @@ pub enum Ty {
     Of(Head, Arc<[Ty]>),
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct StructHead {
     pub name: StructName,
     pub fields: Vec<Arc<str>>,
     /// Only an enum has any.
     pub variants: Arc<[Variant]>,
+    /// The type itself, if it is known and has no generics. Laying it out for each expression would be slow.
+    pub resolved: Option<Type>,
+}
+
+impl PartialEq for StructHead {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+            || (&self.name, &self.fields, &self.variants) == (&other.name, &other.fields, &other.variants)
+    }
 }
 
 /// The outermost constructor of a type. Each comment lists the parts under it.
@@ -56,6 +65,16 @@ pub enum Head {
     Never,
     /// The type of an expression whose error has been reported. It unifies with any type.
     Error,
+}
+
+impl Head {
+    /// A copy that may stand over other parts than its own.
+    pub fn for_other_parts(&self) -> Head {
+        match self {
+            Head::Struct(head) => Head::Struct(Arc::new(StructHead { resolved: None, ..StructHead::clone(head) })),
+            other => other.clone(),
+        }
+    }
 }
 
 /// What an unknown type may still become.
@@ -178,7 +197,9 @@ impl From<&Type> for Ty {
             Type::Record(record) => {
                 let fields = || record.fields.iter().map(|field| field.name.clone()).collect();
                 let named = |name: StructName| {
-                    Head::Struct(Arc::new(StructHead { name, fields: fields(), variants: record.variants.clone() }))
+                    let (variants, resolved) =
+                        (record.variants.clone(), record.generics.is_empty().then(|| ty.clone()));
+                    Head::Struct(Arc::new(StructHead { name, fields: fields(), variants, resolved }))
                 };
                 let parts = record.fields.iter().map(|field| &field.ty).chain(&record.generics);
                 Ty::Of(record.name.clone().map_or(Head::Tuple, named), parts.map(Ty::from).collect())
@@ -260,13 +281,18 @@ impl Inference {
     }
 
     /// `ty` with its outermost part resolved, as far as it is known.
-    pub fn shallow<'t>(&'t self, mut ty: &'t Ty) -> Ty {
+    pub fn shallow(&self, ty: &Ty) -> Ty {
+        self.followed(ty).clone()
+    }
+
+    /// The same with no copy, whose reference counts would be most of the cost of a walk.
+    fn followed<'t>(&'t self, mut ty: &'t Ty) -> &'t Ty {
         while let Ty::Var(var) = ty
             && let Slot::Bound(bound) = &self.slots[*var as usize]
         {
             ty = bound;
         }
-        ty.clone()
+        ty
     }
 
     /// The target of a borrow of one value, or else `ty` itself.
@@ -287,16 +313,16 @@ impl Inference {
 
     /// The class of a type that is still unknown.
     pub fn class(&self, ty: &Ty) -> Option<Class> {
-        let Ty::Var(var) = self.shallow(ty) else { return None };
+        let Ty::Var(var) = *self.followed(ty) else { return None };
         if let Slot::Open(class) = self.slots[var as usize] { Some(class) } else { None }
     }
 
     pub fn scalar(&self, ty: &Ty) -> Option<Scalar> {
-        if let Some(Head::Scalar(scalar)) = self.shallow(ty).head() { Some(*scalar) } else { None }
+        if let Some(Head::Scalar(scalar)) = self.followed(ty).head() { Some(*scalar) } else { None }
     }
 
     pub fn number(&self, ty: &Ty) -> Option<usize> {
-        if let Some(Head::Number(number)) = self.shallow(ty).head() { usize::try_from(*number).ok() } else { None }
+        if let Some(Head::Number(number)) = self.followed(ty).head() { usize::try_from(*number).ok() } else { None }
     }
 
     pub fn narrow(&mut self, ty: &Ty, class: Class) -> bool {
@@ -311,8 +337,8 @@ impl Inference {
 
     /// Whether `test` holds of any part of `ty`.
     pub fn any(&self, ty: &Ty, test: &impl Fn(&Ty) -> bool) -> bool {
-        let ty = self.shallow(ty);
-        test(&ty) || ty.parts().iter().any(|part| self.any(part, test))
+        let ty = self.followed(ty);
+        test(ty) || ty.parts().iter().any(|part| self.any(part, test))
     }
 
     /// Whether `ty` is small enough for the recursive walks over it.
@@ -321,7 +347,7 @@ impl Inference {
             *weight += 1;
             depth <= MAX_DEPTH
                 && *weight <= MAX_WEIGHT
-                && inference.shallow(ty).parts().iter().all(|part| fits(inference, part, depth + 1, weight))
+                && inference.followed(ty).parts().iter().all(|part| fits(inference, part, depth + 1, weight))
         }
         fits(self, ty, 0, &mut 0)
     }
@@ -383,7 +409,12 @@ impl Inference {
     }
 
     pub fn resolve(&self, ty: &Ty) -> Result<Type, Unresolved> {
-        let Ty::Of(head, parts) = self.shallow(ty) else { return Err(Unresolved::Open) };
+        let (head, parts) = match self.followed(ty) {
+            Ty::Var(_) => return Err(Unresolved::Open),
+            Ty::Of(Head::Scalar(scalar), _) => return Ok(Type::Scalar(*scalar)),
+            Ty::Of(Head::Struct(head), _) if let Some(known) = &head.resolved => return Ok(known.clone()),
+            Ty::Of(head, parts) => (head.clone(), parts),
+        };
         let mut parts = parts.iter().map(|part| self.resolve(part)).collect::<Result<Vec<Type>, _>>()?;
         let number = match parts.get(1) {
             Some(Type::Number(number)) => Ok(*number as usize),
@@ -425,14 +456,16 @@ impl Inference {
                 Class::Any => "_".into(),
             };
         };
-        let shown: Vec<String> = parts.iter().map(|part| self.show(part)).collect();
+        // A struct shows its generic arguments, and not its fields.
+        let fields = if let Head::Struct(head) = &head { head.fields.len() } else { 0 };
+        let shown: Vec<String> = parts[fields..].iter().map(|part| self.show(part)).collect();
         let borrow = |writable: bool| if writable { "&mut " } else { "&" };
         match head {
             Head::Scalar(scalar) => scalar.to_string(),
             Head::Fixed => format!("[{}; {}]", shown[0], shown[1]),
             Head::Tuple => format!("({}{})", shown.join(", "), if shown.len() == 1 { "," } else { "" }),
-            Head::Struct(head) if shown.len() == head.fields.len() => head.name.name.to_string(),
-            Head::Struct(head) => format!("{}<{}>", head.name.name, shown[head.fields.len()..].join(", ")),
+            Head::Struct(head) if shown.is_empty() => head.name.name.to_string(),
+            Head::Struct(head) => format!("{}<{}>", head.name.name, shown.join(", ")),
             Head::Array if self.number(&parts[1]) == Some(1) => format!("Array<{}>", shown[0]),
             Head::Array => format!("Array<{}>", shown.join(", ")),
             Head::View { writable } => match self.number(&parts[1]) {

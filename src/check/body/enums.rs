@@ -46,7 +46,10 @@ impl Checker<'_> {
         let (variants, fields) = Variant::laid_out(named);
         let types = written.iter().flat_map(|variant| &variant.fields).map(|(_, ty)| self.value_type(ty));
         let parts = [Ty::scalar(Scalar::U8)].into_iter().chain(types).chain(generics.iter().cloned());
-        Ty::Of(Head::Struct(Arc::new(StructHead { name: def.struct_name(), fields, variants })), parts.collect())
+        Ty::Of(
+            Head::Struct(Arc::new(StructHead { name: def.struct_name(), fields, variants, resolved: None })),
+            parts.collect(),
+        )
     }
 
     /// The variant that `path` names. `owner` is the type of its prefix.

@@ -100,7 +100,7 @@ impl Checker<'_> {
             Head::Struct(head) if index >= head.fields.len() => part.clone(),
             _ => self.with_open_lengths(part),
         };
-        Ty::Of(head.clone(), parts.iter().enumerate().map(open).collect())
+        Ty::Of(head.for_other_parts(), parts.iter().enumerate().map(open).collect())
     }
 
     /// Fits every argument, and gives the first error with its number. What converts goes last, so that `T` comes

@@ -242,7 +242,8 @@ impl Checker<'_> {
         let ty = self.inside(def, generics, |checker| match &def.item.kind {
             ast::ItemKind::Struct(fields) => {
                 let names = fields.iter().map(|(name, _)| name.text.clone()).collect();
-                let head = StructHead { name: def.struct_name(), fields: names, variants: Arc::default() };
+                let head =
+                    StructHead { name: def.struct_name(), fields: names, variants: Arc::default(), resolved: None };
                 let parts = fields.iter().map(|(_, ty)| checker.value_type(ty)).chain(generics.iter().cloned());
                 Ty::Of(Head::Struct(Arc::new(head)), parts.collect())
             }
