@@ -190,7 +190,8 @@ impl Program {
         } else {
             let earlier = self.errors.len();
             let body = Checker::for_item(self, &instance.def, instance.origin, instance.depth).function(instance);
-            let blamed: Vec<Diagnostic> = self.errors.drain(earlier..).map(|error| instance.blame_in(error, known_as.clone())).collect();
+            let blamed: Vec<Diagnostic> =
+                self.errors.drain(earlier..).map(|error| instance.blame_in(error, known_as.clone())).collect();
             self.errors.extend(blamed);
             return body;
         };

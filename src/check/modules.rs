@@ -8,6 +8,7 @@ use crate::diagnostic::{Diagnostic, FileId, OrBug, Span, bug, closest, with_stac
 use crate::syntax::{self, ast};
 use crate::types::StructName;
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::{SmallVec, smallvec};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -296,7 +297,7 @@ impl Program {
     /// Every item that `name` may mean in `module`, in order of precedence.
     pub fn lookup(&mut self, module: ModuleId, name: &str) -> Vec<Candidate> {
         self.load_library_files(name);
-        let mut places = vec![(Precedence::Local, module)];
+        let mut places: SmallVec<[_; 4]> = smallvec![(Precedence::Local, module)];
         if !name.trim_start_matches("::").starts_with('_') {
             for (_, import) in self.module(module).imports.iter().filter(|(alias, _)| alias.is_none()) {
                 if places.iter().all(|(_, seen)| seen != import) {
@@ -307,8 +308,12 @@ impl Program {
                 [(Precedence::Registered, ModuleId::APPLICATION), (Precedence::Library, ModuleId::LIBRARY)];
             places.extend(everywhere.into_iter().filter(|(_, id)| module != ModuleId::LIBRARY && module != *id));
         }
-        let defs = |id: ModuleId| self.module(id).items.get(name).into_iter().flatten();
-        places.into_iter().flat_map(|(precedence, id)| defs(id).map(move |def| (precedence, def.clone()))).collect()
+        let mut found = Vec::new();
+        for (precedence, id) in places {
+            let defs = self.module(id).items.get(name).map_or(&[][..], |defs| defs);
+            found.extend(defs.iter().map(|def| (precedence, def.clone())));
+        }
+        found
     }
 
     /// What the `use` whose path stands at `path` has imported into `module`, if it is in the latest input that has any.
@@ -320,6 +325,13 @@ impl Program {
     #[cfg(feature = "cli")]
     pub fn text_of(&self, import: ModuleId) -> Option<FileId> {
         self.module(import).undo.texts.first().copied()
+    }
+
+    /// The texts of the files that `module` imports, directly or not.
+    #[cfg(feature = "cli")]
+    pub fn imported_texts(&self, module: ModuleId) -> Vec<&str> {
+        let text = |file: &ModuleId| self.text(self.text_of(*file).or_bug("an imported file has no text"));
+        self.module(module).held.iter().map(text).collect()
     }
 
     /// The name and the text of a file of the library.

@@ -33,6 +33,8 @@ pub use header::kernel;
 pub use host::{Exit, Fragment, Interface, host_code};
 pub use launch_plan::LaunchPlan;
 pub use operand::{MAX_INPUT_SCALARS, Operand, Turns};
+#[cfg(feature = "cli")]
+pub use validate::{Suspect, verdict};
 pub use validate::{typical, validate};
 
 use crate::check::tree::{Body, LocalId};

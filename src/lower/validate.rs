@@ -138,31 +138,53 @@ fn validate_closure(
     reached(call()).map(drop)
 }
 
-/// The refusals and warnings of the user's kernels that were checked for a script, and of the closures that reach any kernel.
-pub fn validate(script: &Script, checker: &mut dyn Checker, cancel: &AtomicBool) -> Vec<Diagnostic> {
-    let users = script
-        .checked
-        .iter()
-        .filter_map(|instance| Some((Some(instance), instance.body().ok()?)))
-        .filter(|(_, body)| !body.span.in_library());
-    let mut errors = Vec::new();
-    for (instance, body) in users.chain([(None, &script.body)]) {
-        match instance.filter(|_| body.header.space.is_some()) {
-            Some(instance) => {
-                let outcome = validate_kernel(instance, body, checker, cancel);
-                errors.extend(outcome.unwrap_or_else(|error| vec![instance.blame(error)]));
-            }
-            None if body.dependent => {}
-            None => errors.extend(
-                closures_in_kernels(body)
-                    .into_iter()
-                    .filter_map(|id| validate_closure(body, id, checker, cancel).err()),
-            ),
+/// A user's kernel, or host code with closures that reach any kernel.
+pub struct Suspect<'s> {
+    /// `None` for the statements outside items.
+    pub instance: Option<&'s Arc<Instance>>,
+    body: &'s Arc<Body>,
+    closures: Vec<(ExprId, ExprId)>,
+}
+
+impl<'s> Suspect<'s> {
+    /// Those that were checked for a script.
+    pub fn all_in(script: &'s Script) -> impl Iterator<Item = Suspect<'s>> {
+        let users = script
+            .checked
+            .iter()
+            .filter_map(|instance| Some((Some(instance), instance.body().ok()?)))
+            .filter(|(_, body)| !body.span.in_library());
+        users.chain([(None, &script.body)]).filter_map(|(instance, body)| {
+            let is_kernel = body.header.space.is_some();
+            let closures = if is_kernel || body.dependent { vec![] } else { closures_in_kernels(body) };
+            (is_kernel || !closures.is_empty()).then_some(Suspect { instance, body, closures })
+        })
+    }
+
+    /// Its refusals and warnings.
+    pub fn validate(&self, checker: &mut dyn Checker, cancel: &AtomicBool) -> Vec<Diagnostic> {
+        match self.instance.filter(|_| self.body.header.space.is_some()) {
+            Some(instance) => validate_kernel(instance, self.body, checker, cancel)
+                .unwrap_or_else(|error| vec![instance.blame(error)]),
+            None => self
+                .closures
+                .iter()
+                .filter_map(|ids| validate_closure(self.body, *ids, checker, cancel).err())
+                .collect(),
         }
     }
-    errors.sort_by_key(|error| (error.span, error.kind == ErrorKind::Warning));
-    errors.dedup_by_key(|error| error.span);
-    errors.into_iter().map(Diagnostic::into_refusal).collect()
+}
+
+/// What validation has found, in the order of the source and each place once.
+pub fn verdict(mut found: Vec<Diagnostic>) -> Vec<Diagnostic> {
+    found.sort_by_key(|error| (error.span, error.kind == ErrorKind::Warning));
+    found.dedup_by_key(|error| error.span);
+    found.into_iter().map(Diagnostic::into_refusal).collect()
+}
+
+/// The refusals and warnings of all the suspects in a script.
+pub fn validate(script: &Script, checker: &mut dyn Checker, cancel: &AtomicBool) -> Vec<Diagnostic> {
+    verdict(Suspect::all_in(script).flat_map(|suspect| suspect.validate(checker, cancel)).collect())
 }
 
 impl Lowering<'_> {

@@ -95,6 +95,16 @@ impl Client {
         }
     }
 
+    /// How many errors the text that was set last has, which is that of the file `name`.
+    pub fn errors(&mut self, name: &str) -> usize {
+        loop {
+            let Message::Notification(Notification { params, .. }) = self.next() else { continue };
+            if params["uri"] == self.uri(name) && params["version"] == self.version {
+                return params["diagnostics"].as_array().unwrap().iter().filter(|it| it["severity"] == 1).count();
+            }
+        }
+    }
+
     pub fn exit(mut self) -> i32 {
         self.notify("exit", Value::Null);
         self.server.wait().unwrap().code().unwrap()

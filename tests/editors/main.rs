@@ -61,6 +61,36 @@ fn problems_follow_the_text_and_count_utf_16() {
 }
 
 #[test]
+fn a_sound_kernel_is_looked_at_again_when_anything_that_it_uses_changes() {
+    // Only lowering finds that a kernel makes an array.
+    let (sound, unsound) = ("1", "len(zeros::<u8>(1))");
+    let kernel = |value: &str| format!("kernel k(a: &mut [i64; n]) for i in 0..n {{ a[i] = {value}; }}");
+    for (used, user) in [
+        ("", kernel("@")),
+        ("fn g() -> i64 { @ } fn f() -> i64 { g() }", kernel("f()")),
+        ("struct P { x: i64 } fn g() -> i64 { @ } fn add(a: P, b: P) -> i64 { g() }", kernel("P(1) + P(2)")),
+        ("struct P { x: i64 } impl P { fn get(self) -> i64 { @ } }", kernel("P(1).get()")),
+        ("fn f() -> i64 { @ }", "print(tabulate(2, |i| f()));".into()),
+        ("fn f() -> i64 { @ }", "fn host() { print(tabulate(2, |i| f())); }".into()),
+        (
+            "fn f() -> i64 { @ }",
+            "kernel k<T>(a: &mut [T]) for i in 0..1 { a[f()] = 0; } k(&mut zeros::<u8>(2));".into(),
+        ),
+    ] {
+        let mut client = project();
+        for (value, errors) in [(sound, 0), (unsound, 1), (unsound, 1), (sound, 0)] {
+            let text = format!("{used}\n{user}").replace('@', value);
+            assert_eq!(client.set("main.gk", &text).errors("main.gk"), errors, "{text}");
+        }
+    }
+    let mut client = project();
+    client.set("shapes.gk", &format!("fn f() -> i64 {{ {sound} }}"));
+    assert_eq!(client.set("main.gk", &format!("use \"shapes.gk\"; {}", kernel("f()"))).errors("main.gk"), 0);
+    client.set("shapes.gk", &format!("fn f() -> i64 {{ {unsound} }}"));
+    assert_eq!(client.set("main.gk", &format!("use \"shapes.gk\"; {}", kernel("f()"))).errors("main.gk"), 1);
+}
+
+#[test]
 fn an_import_is_read_as_the_editor_has_it() {
     let mut client = project();
     assert_eq!(client.set("main.gk", "\nuse \"shapes.gk\";\nfresh();").problems("main.gk").len(), 1);
@@ -160,6 +190,21 @@ fn references_are_found_in_files_that_are_not_open() {
     assert_eq!(found, ["shapes.gk 11:3", "main.gk 1:0", "main.gk 1:13", "other.gk 1:0"]);
     let found = places(&ask(&mut client, "references", "print(\"{d}\", §d); |d| d;"));
     assert_eq!(found, ["main.gk 0:43", "main.gk 1:8", "main.gk 1:13"]);
+}
+
+#[test]
+fn references_tell_namesakes_apart_in_every_item() {
+    let mut client = project();
+    for (text, expected) in [
+        ("fn §f(x: f32) {} fn f(x: bool) {}\nfn g() { f(true); f(1.0); }", ["main.gk 0:3", "main.gk 1:18"]),
+        ("fn §f() {}\nfn g(f: i64) -> i64 { f(); f }", ["main.gk 0:3", "main.gk 1:22"]),
+        (
+            "struct A { §x: i64 } struct B { x: i64 }\nfn g(a: A, b: B) -> i64 { b.x + a.x }",
+            ["main.gk 0:11", "main.gk 1:34"],
+        ),
+    ] {
+        assert_eq!(places(&client.set("main.gk", text).ask("references")), expected, "{text}");
+    }
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Source text, through the parser's recovery and all that an editor asks of it.
 
 use super::{Parser, Trial, source};
-use gk::unstable::{Analysis, Need};
+use gk::unstable::{Analysis, Need, Sound};
 use gk::{CancelHandle, Error};
 use lsp_types::Position;
 
@@ -14,7 +14,7 @@ fn ask_all(analysis: &Analysis, at: Position) -> Result<(), Error> {
     analysis.completions(at)?;
     analysis.signature_help(at)?;
     let declarations = analysis.definitions(at)?;
-    if let Some((name, _)) = analysis.name_at(at).filter(|_| !declarations.is_empty()) {
+    if let Some((name, _)) = analysis.name_at(at)?.filter(|_| !declarations.is_empty()) {
         assert!(!analysis.references(&name, &declarations)?.is_empty(), "`{name}` is no reference to itself");
     }
     Ok(())
@@ -31,7 +31,7 @@ fn run(trial: &Trial, text: &str) -> Result<(), String> {
     ask_all(&Analysis::new(&trial.engine, &path, text, Need::TypesAt(at)).unwrap(), at).unwrap();
     let mut analysis = Analysis::new(&trial.engine, &path, text, Need::Everything).unwrap();
     while !analysis.is_complete() {
-        analysis.advance(&CancelHandle::new()).unwrap();
+        analysis.advance(&CancelHandle::new(), &mut Sound::default()).unwrap();
     }
     (0..QUESTIONS).for_each(|_| ask_all(&analysis, anywhere()).unwrap());
     for symbol in analysis.symbols().unwrap() {

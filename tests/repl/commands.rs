@@ -119,7 +119,8 @@ fn show_draws_y_against_x() {
     assert_eq!(dots(&answers(":show [1, 2, 3], [1.0, NAN, 3.0]")), 2);
     // The same random numbers twice would lie on a diagonal.
     assert!(dots(&answers(":show random::<f32>(2000), random::<f32>(2000)")) > 1000);
-    let out = answers(":show zeros::<u8>(0), zeros::<u8>(0)\n:show [INF], [1]\n:show [f64::MIN, f64::MAX], [true, true]");
+    let out =
+        answers(":show zeros::<u8>(0), zeros::<u8>(0)\n:show [INF], [1]\n:show [f64::MIN, f64::MAX], [true, true]");
     assert_has(&out, &["there are no points", "no point is finite", "-1.80e308"]);
 }
 

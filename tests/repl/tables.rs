@@ -52,7 +52,8 @@ fn digits_are_given_up_before_columns() {
 #[test]
 fn records_are_a_table_whose_text_is_readable_and_harmless() {
     let (mut terminal, home) = start();
-    let rows = "name,units,price\nO'Neil,12,2.5\n東京,140,19.75\ne\u{301}\x1b[2J,7,0.125\n\"a\nb\u{9b}\u{202e}c\",0,1\n";
+    let rows =
+        "name,units,price\nO'Neil,12,2.5\n東京,140,19.75\ne\u{301}\x1b[2J,7,0.125\n\"a\nb\u{9b}\u{202e}c\",0,1\n";
     std::fs::write(home.path().join("sales.csv"), rows).unwrap();
     terminal.ask("struct Sale { name: [u8; 16], units: i32, price: f64 } let s = load::<Sale>(\"sales.csv\");", &[]);
     terminal.ask(

@@ -4,8 +4,8 @@ use super::{Checker, Draft};
 use crate::check::infer::Head;
 use crate::check::tree::Kind;
 use crate::check::{Def, ModuleId, Program, Script};
-use crate::diagnostic::{Diagnostic, FileId, OrBug, Span};
-use crate::syntax::ast;
+use crate::diagnostic::{Diagnostic, ErrorKind, FileId, OrBug, Span};
+use crate::syntax::{self, ast};
 use crate::types::Type;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -83,7 +83,7 @@ impl Coverage {
 
 impl Program {
     /// Checks the statements of `file`, whatever `syntax_errors` it has, and does not validate its kernels. Its items
-    /// stay in the module in any case. Only the whole file gives a script, or errors.
+    /// stay in the module in any case. Only the whole file gives a script, or errors other than those of syntax.
     pub fn check_for_editor(
         &mut self,
         (module, file): (ModuleId, FileId),
@@ -106,8 +106,9 @@ impl Program {
             }
             // What was called has not been checked, so none of this may be kept.
             self.cache.roll_back();
-            drop(self.take_errors());
-            Err(vec![])
+            let mut errors = self.take_errors().err().unwrap_or_default();
+            errors.retain(|error| syntax::is_syntax_error(error) || error.kind == ErrorKind::Cancelled);
+            Err(errors)
         };
         (self.notes.take().or_bug("an editor's notes are lost"), checked)
     }

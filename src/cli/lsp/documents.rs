@@ -1,7 +1,7 @@
 //! The files that the editor has open, and the problems that are yet to be found in them.
 
 use super::uris::{Uris, path_of};
-use crate::unstable::{Analysis, Need, Origin, Place, Problem, identity, read_saved};
+use crate::unstable::{Analysis, Need, Origin, Place, Problem, Sound, identity, read_saved};
 use crate::{CancelHandle, Engine, Error, ErrorKind};
 use lsp_types::{
     Diagnostic, DiagnosticRelatedInformation, DiagnosticSeverity, Location, PublishDiagnosticsParams, Uri,
@@ -23,6 +23,7 @@ struct Document {
     text: Arc<str>,
     /// It keeps what has been checked of the library from one edit to the next.
     engine: Option<Engine>,
+    sound: Sound,
     analysis: Option<Result<Analysis, Error>>,
     /// Whether the editor has been told all that is wrong with this text.
     is_reported: bool,
@@ -77,12 +78,23 @@ impl Documents {
     }
 
     pub fn set(&mut self, uri: Uri, version: i32, text: String) {
-        let engine = self.index_of(&uri).and_then(|index| self.open.remove(index).engine);
+        let earlier = self.index_of(&uri).map(|index| self.open.remove(index));
+        let (engine, sound) = earlier.map(|it| (it.engine, it.sound)).unwrap_or_default();
         let (path, text) = (path_of(&uri), Arc::<str>::from(text));
         let identity = identity(&path);
         self.texts.lock().insert(identity.clone(), text.clone());
         self.forget_importers();
-        self.open.push(Document { uri, path, identity, version, text, engine, analysis: None, is_reported: false });
+        self.open.push(Document {
+            uri,
+            path,
+            identity,
+            version,
+            text,
+            engine,
+            sound,
+            analysis: None,
+            is_reported: false,
+        });
     }
 
     pub fn close(&mut self, uri: &Uri) {
@@ -126,9 +138,8 @@ impl Documents {
         let mut found = Vec::new();
         for index in 0..self.open.len() {
             if self.open[index].text.contains(name) {
-                found.extend(
-                    self.analysed(index, Need::Everything, &CancelHandle::new())?.references(name, declarations)?,
-                );
+                let need = self.analysed(index, Need::Outline, &CancelHandle::new())?.need_of_references(name)?;
+                found.extend(self.analysed(index, need, &CancelHandle::new())?.references(name, declarations)?);
             }
         }
         let homes =
@@ -174,21 +185,23 @@ impl Documents {
         let is_validated = |it: &Document| it.analysis.iter().flatten().any(Analysis::is_validated);
         let waiting = self.open.iter().enumerate().filter(|(_, document)| !document.is_reported);
         let Some((index, _)) = waiting.max_by_key(|(_, document)| !is_validated(document)) else { return false };
-        let is_new = !self.open[index].analysis.iter().flatten().any(|it| it.meets(Need::Everything));
+        let is_new = !self.open[index].analysis.iter().flatten().any(|it| it.meets(Need::Problems));
         let was_validated = is_validated(&self.open[index]);
-        let step = self.analysed(index, Need::Everything, cancel).and_then(|analysis| {
+        let mut sound = std::mem::take(&mut self.open[index].sound);
+        let step = self.analysed(index, Need::Problems, cancel).and_then(|analysis| {
             if is_new {
                 return Ok(None);
             } else if analysis.is_interrupted() {
                 return Ok(Some((of_whole_file(format!("this file takes over {LONGEST_CHECK:?} to check")), true)));
             }
-            match analysis.advance(cancel) {
+            match analysis.advance(cancel, &mut sound) {
                 Err(error) if error.kind() == ErrorKind::Cancelled => return Ok(None),
                 outcome => outcome?,
             }
             let is_complete = analysis.is_complete();
             (is_complete || !was_validated).then(|| Ok((analysis.problems()?, is_complete))).transpose()
         });
+        self.open[index].sound = sound;
         let (problems, is_complete) = match step {
             Ok(Some(found)) => found,
             Ok(None) => {

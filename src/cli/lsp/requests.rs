@@ -64,7 +64,7 @@ fn at<T>(
 }
 
 fn hover(documents: &mut Documents, place: &TextDocumentPositionParams) -> Result<Option<Hover>, Error> {
-    let Some(need) = at(documents, place, |analysis, position| Ok(analysis.need_of_hover(position)))? else {
+    let Some(need) = at(documents, place, Analysis::need_of_hover)? else {
         return Ok(None);
     };
     documents.analysis(&place.text_document.uri, need)?.map_or(Ok(None), |analysis| analysis.hover(place.position))
@@ -76,13 +76,14 @@ fn locations(documents: &mut Documents, places: Vec<Place>) -> Vec<Location> {
 
 fn references(documents: &mut Documents, params: ReferenceParams) -> Result<Option<Vec<Location>>, Error> {
     let place = &params.text_document_position;
-    documents.analysis(&place.text_document.uri, Need::Everything)?;
-    let named = at(documents, place, |analysis, position| Ok(analysis.name_at(position)))?;
-    let Some((name, is_shared)) = named.flatten() else { return Ok(None) };
-    let declarations = at(documents, place, Analysis::definitions)?.unwrap_or_default();
+    let Some(outline) = documents.analysis(&place.text_document.uri, Need::Outline)? else { return Ok(None) };
+    let Some((name, is_shared)) = outline.name_at(place.position)? else { return Ok(None) };
+    let need = outline.need_of_references(&name)?;
+    let Some(analysis) = documents.analysis(&place.text_document.uri, need)? else { return Ok(None) };
+    let declarations = analysis.definitions(place.position)?;
     let mut found = match is_shared {
         true => documents.references(&name, &declarations)?,
-        false => at(documents, place, |analysis, _| analysis.references(&name, &declarations))?.unwrap_or_default(),
+        false => analysis.references(&name, &declarations)?,
     };
     found.retain(|place| !declarations.contains(place));
     found.splice(..0, declarations.into_iter().filter(|_| params.context.include_declaration));

@@ -73,7 +73,8 @@ impl Canvas {
 
     /// With its axes, and these labels under its two ends.
     fn framed(self, left: &str, right: &str) -> String {
-        let (bottom, top, margin, rows) = (label(self.range.0), label(self.range.1), margin(self.range), self.cells.len());
+        let (bottom, top, margin, rows) =
+            (label(self.range.0), label(self.range.1), margin(self.range), self.cells.len());
         let line = |(row, cells): (usize, Vec<u32>)| {
             let (label, axis) = [(0, &top), (rows - 1, &bottom)]
                 .into_iter()
@@ -85,7 +86,11 @@ impl Canvas {
             )
         };
         let curve: String = self.cells.into_iter().enumerate().map(line).collect();
-        format!("{curve}{:margin$}  {left} {right:>width$}", "", width = (self.width / 2).saturating_sub(left.len() + 1))
+        format!(
+            "{curve}{:margin$}  {left} {right:>width$}",
+            "",
+            width = (self.width / 2).saturating_sub(left.len() + 1)
+        )
     }
 }
 
@@ -106,7 +111,8 @@ pub fn draw(samples: &Samples, screen: (usize, usize)) -> String {
 
 /// The points are joined if `x` only rises or only falls. Lines between points in no order would hide them.
 pub fn draw_against([x, y]: &[Samples; 2], screen: (usize, usize)) -> String {
-    let points = || (0..x.shape[0]).map(|at| Some((x.get(at), y.get(at))).filter(|(x, y)| x.is_finite() && y.is_finite()));
+    let points =
+        || (0..x.shape[0]).map(|at| Some((x.get(at), y.get(at))).filter(|(x, y)| x.is_finite() && y.is_finite()));
     let xs = || points().flatten().map(|(x, _)| x);
     let Some((span, range)) = bounds(xs()).zip(bounds(points().flatten().map(|(_, y)| y))) else {
         return if x.shape[0] == 0 { "there are no points" } else { "no point is finite" }.into();
@@ -114,7 +120,8 @@ pub fn draw_against([x, y]: &[Samples; 2], screen: (usize, usize)) -> String {
     let is_curve = xs().is_sorted_by(|a, b| a < b) || xs().is_sorted_by(|a, b| a > b);
     let (mut canvas, mut last) = (Canvas::new(range, screen), None);
     for point in points() {
-        let dot = point.map(|(x, y)| ((fraction(x, span) * (canvas.width - 1) as f64).round() as usize, canvas.down(y)));
+        let dot =
+            point.map(|(x, y)| ((fraction(x, span) * (canvas.width - 1) as f64).round() as usize, canvas.down(y)));
         if let Some(dot) = dot {
             canvas.join(last.filter(|_| is_curve).unwrap_or(dot), dot);
         }

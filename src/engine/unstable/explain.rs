@@ -102,7 +102,11 @@ impl Subject<'_> {
     }
 
     fn checks(&self, raw: &Kernel, plan: &Plan, optimised: &Kernel) -> Result<String> {
-        let unavoidable = checks::all_checks(&plan.optimise(u64::MAX, self.cancel())?);
+        let unavoidable = match self.variant.launch {
+            Some(_) => checks::all_checks(&plan.optimise(u64::MAX, self.cancel())?),
+            // It is optimised with every precondition already.
+            None => checks::all_checks(optimised),
+        };
         let line = |check| checks::line(check, &self.engine.0.program.lock().sources);
         let lines: Vec<String> = checks::remaining(optimised, &unavoidable).iter().map(line).collect();
         let mut text = format!("checks: {} of {} left in the kernel", lines.len(), checks::all_checks(raw).len());

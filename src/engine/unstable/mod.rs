@@ -16,7 +16,7 @@ mod workspace;
 pub use crate::diagnostic::closest;
 pub use crate::runtime::Cost;
 pub use catalogue::parameters;
-pub use editor::{Analysis, Need, Origin, Place, Problem, edit_between, identity, library_hash, read_saved};
+pub use editor::{Analysis, Need, Origin, Place, Problem, Sound, edit_between, identity, library_hash, read_saved};
 pub use explain::explain;
 pub use formatting::{format, format_file};
 pub use probes::{Samples, Timing};

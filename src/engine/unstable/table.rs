@@ -126,7 +126,9 @@ fn leaves(ty: &Type) -> Vec<(String, Vec<usize>, &Type)> {
     for (number, field) in ty.fields().iter().enumerate() {
         if is_record(&field.ty) {
             let inside = leaves(&field.ty).into_iter();
-            found.extend(inside.map(|(name, path, ty)| (format!("{}.{name}", field.name), [vec![number], path].concat(), ty)));
+            found.extend(
+                inside.map(|(name, path, ty)| (format!("{}.{name}", field.name), [vec![number], path].concat(), ty)),
+            );
         } else {
             found.push((field.name.to_string(), vec![number], &field.ty));
         }
@@ -178,7 +180,12 @@ impl Table {
             && !is_bytes(&row)
         {
             // As one element, a long row would be read whole.
-            return Table::of(machine, &value.with_layout(layout.split(*width)), &Type::Array(element.clone(), 2), room);
+            return Table::of(
+                machine,
+                &value.with_layout(layout.split(*width)),
+                &Type::Array(element.clone(), 2),
+                room,
+            );
         } else if !(has_numbers || is_record(&row) || ty.rank() == Some(2)) {
             return Ok(None);
         }

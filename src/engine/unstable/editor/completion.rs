@@ -80,7 +80,7 @@ impl Analysis {
     fn anywhere(&self, program: &mut Program, at: u32) -> Vec<CompletionItem> {
         let in_item = self.items().any(|item| (item.span.start + 1..item.span.end).contains(&at));
         let mut offers = Vec::new();
-        for (index, variable) in self.names.variables.iter().enumerate().rev() {
+        for (index, variable) in self.names().variables.iter().enumerate().rev() {
             // An item sees no top-level variable, and only those are in scope to the end.
             if (variable.scope.start..=variable.scope.end).contains(&at) && !(in_item && variable.scope.end == u32::MAX)
             {
@@ -96,7 +96,7 @@ impl Analysis {
 
     /// Fields, then methods, then the functions that might take the receiver first.
     fn after_dot(&self, program: &mut Program, dot: u32) -> Vec<CompletionItem> {
-        let receivers = self.names.mentions.iter().filter_map(|mention| match mention.meaning {
+        let receivers = self.names().mentions.iter().filter_map(|mention| match mention.meaning {
             Meaning::Field { base } | Meaning::Method { receiver: base } => {
                 (base.end <= dot && dot < mention.name.span.start).then_some(base)
             }
@@ -138,7 +138,7 @@ impl Analysis {
 
     /// `prefix` is where the name before the `::` starts.
     fn after_colons(&self, program: &mut Program, prefix: u32) -> Vec<CompletionItem> {
-        let Some(mention) = self.names.mentions.iter().find(|it| it.name.span.start == prefix) else { return vec![] };
+        let Some(mention) = self.names().mentions.iter().find(|it| it.name.span.start == prefix) else { return vec![] };
         let owner = if let Meaning::Items(defs) = &mention.meaning { defs[0].name() } else { &mention.name.text };
         let names = names_after(program, self.module, owner);
         let offer = |name: String| {

@@ -72,7 +72,7 @@ impl Analysis {
     pub(super) fn entries(&self, program: &Program, name: &str, meaning: &Meaning) -> Vec<Entry> {
         let sources = &program.sources;
         match meaning {
-            Meaning::Variable(index) => vec![self.variable_entry(program, &self.names.variables[*index])],
+            Meaning::Variable(index) => vec![self.variable_entry(program, &self.names().variables[*index])],
             Meaning::Items(defs) => defs
                 .iter()
                 .map(|def| Entry { code: heading(def, sources), doc: sources.doc_comment(def.item.span) })
@@ -109,17 +109,17 @@ impl Analysis {
     }
 
     /// The summary of a generic kernel is that of a use, which may be anywhere.
-    pub fn need_of_hover(&self, position: Position) -> Need {
-        match self.mention_at(position).map(|mention| &mention.meaning) {
+    pub fn need_of_hover(&self, position: Position) -> Result<Need, Error> {
+        self.ask(|_| match self.mention_at(position).map(|mention| &mention.meaning) {
             Some(Meaning::Items(defs)) if defs.iter().any(|def| def.is_kernel() && !def.item.generics.is_empty()) => {
                 Need::Everything
             }
             _ => Need::TypesAt(position),
-        }
+        })
     }
 
     pub fn hover(&self, position: Position) -> Result<Option<Hover>, Error> {
-        let Some(mention) = self.mention_at(position) else { return Ok(None) };
+        let Some(mention) = self.ask(|_| self.mention_at(position))? else { return Ok(None) };
         let meaning = self.ask(|program| self.meaning(program, mention))?;
         let mut sections = self.ask(|program| self.hover_text(program, mention, &meaning))?;
         if let Meaning::Items(defs) = &meaning

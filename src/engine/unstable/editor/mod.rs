@@ -4,18 +4,20 @@
 //! overload, method or field is meant, wherever the checker has been.
 
 mod completion;
+mod fingerprints;
 mod hover;
 mod lines;
 mod problems;
 mod signatures;
 mod symbols;
 
+pub use fingerprints::Sound;
 pub use lines::edit_between;
 pub use problems::Problem;
 
 use crate::check::resolve::{Meaning, Mention, Names};
 use crate::check::{self, Coverage, Def, ModuleId, Notes, Program, member_key};
-use crate::diagnostic::{Diagnostic, FileId, Span};
+use crate::diagnostic::{Diagnostic, FileId, OrBug, Span};
 use crate::engine::scripts::ModuleHandle;
 use crate::engine::{Engine, Error};
 use crate::syntax::{self, ast};
@@ -23,7 +25,7 @@ use crate::types::Type;
 use lines::Lines;
 use lsp_types::{Position, Range};
 use rustc_hash::FxHashMap;
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -34,9 +36,11 @@ pub struct Analysis {
     module: ModuleId,
     file: FileId,
     coverage: Coverage,
+    parses: bool,
     lines: Lines,
     statements: Vec<ast::Stmt>,
-    names: Names,
+    /// They are resolved for the first question that is about one.
+    names: OnceCell<Names>,
     notes: Notes,
     /// `None` if it has errors, is the library's, or is checked only in part.
     script: Option<check::Script>,
@@ -49,14 +53,17 @@ pub struct Analysis {
 #[derive(Clone, Copy)]
 pub enum Need {
     Everything,
+    Problems,
     TypesAt(Position),
     Outline,
 }
 
 impl Need {
-    fn coverage(self, statements: &[ast::Stmt], lines: &Lines) -> Coverage {
+    fn coverage(self, statements: &[ast::Stmt], lines: &Lines, parses: bool) -> Coverage {
         match self {
-            Need::Everything => Coverage::Whole,
+            // Syntax errors hide all others.
+            Need::Problems if !parses => Coverage::Nothing,
+            Need::Everything | Need::Problems => Coverage::Whole,
             Need::TypesAt(position) => Coverage::around(statements, lines.offset(position) as u32),
             Need::Outline => Coverage::Nothing,
         }
@@ -119,23 +126,25 @@ impl Analysis {
             let in_library = program.library_file_like(text);
             let file = in_library.unwrap_or_else(|| program.sources.add(&path.display().to_string(), text).0);
             let (statements, errors) = syntax::parse_with_recovery(file, program.text(file));
+            let parses = errors.is_empty();
             let lines = Lines::new(program.text(file), text.starts_with('\u{feff}'));
             let (module, coverage, (notes, checked)) = if in_library.is_some() {
                 (ModuleId::LIBRARY, Coverage::Whole, (Notes::default(), Err(errors)))
             } else {
-                let coverage = need.coverage(&statements, &lines);
+                let coverage = need.coverage(&statements, &lines, parses);
                 program.set_folder(handle.id, path.parent().unwrap_or(Path::new("")));
                 (handle.id, coverage, program.check_for_editor((handle.id, file), (&statements, errors), coverage))
             };
             let (script, errors) = checked.map_or_else(|errors| (None, errors), |script| (Some(script), vec![]));
             Ok(Analysis {
-                names: program.resolve(module, &statements),
+                names: OnceCell::new(),
                 handle: handle.clone(),
                 progress: Default::default(),
                 other_files: Default::default(),
                 module,
                 file,
                 coverage,
+                parses,
                 lines,
                 statements,
                 notes,
@@ -146,7 +155,7 @@ impl Analysis {
     }
 
     pub fn meets(&self, need: Need) -> bool {
-        let needed = need.coverage(&self.statements, &self.lines);
+        let needed = need.coverage(&self.statements, &self.lines, self.parses);
         self.coverage == Coverage::Whole || self.coverage == needed || needed == Coverage::Nothing
     }
 
@@ -155,8 +164,20 @@ impl Analysis {
     }
 
     /// Answers a question, with a broken invariant as an error.
-    fn ask<T>(&self, answer: impl FnOnce(&mut Program) -> T) -> Result<T, Error> {
+    fn locked<T>(&self, answer: impl FnOnce(&mut Program) -> T) -> Result<T, Error> {
         self.engine().enter(|| Ok(answer(&mut self.engine().0.program.lock())))
+    }
+
+    /// The same for a question that needs [`Self::names`].
+    fn ask<T>(&self, answer: impl FnOnce(&mut Program) -> T) -> Result<T, Error> {
+        self.locked(|program| {
+            self.names.get_or_init(|| program.resolve(self.module, &self.statements));
+            answer(program)
+        })
+    }
+
+    fn names(&self) -> &Names {
+        self.names.get().or_bug("names are used before they are resolved")
     }
 
     fn items(&self) -> impl Iterator<Item = &ast::Item> {
@@ -193,7 +214,7 @@ impl Analysis {
     /// The name at a position, or else the one that ends there.
     fn mention_at(&self, position: Position) -> Option<&Mention> {
         let at = self.lines.offset(position) as u32;
-        let written = || self.names.mentions.iter().filter(|it| it.name.span.start < it.name.span.end);
+        let written = || self.names().mentions.iter().filter(|it| it.name.span.start < it.name.span.end);
         let within = written().find(|it| (it.name.span.start..it.name.span.end).contains(&at));
         within.or_else(|| written().find(|it| it.name.span.end == at))
     }
@@ -230,7 +251,7 @@ impl Analysis {
     /// What a name means, as exactly as is known.
     fn meaning(&self, program: &mut Program, mention: &Mention) -> Meaning {
         if let Meaning::Argument(call) = mention.meaning {
-            let callee = self.meaning(program, &self.names.mentions[self.names.calls[call].callee]);
+            let callee = self.meaning(program, &self.names().mentions[self.names().calls[call].callee]);
             let Meaning::Items(defs) = callee else { return Meaning::Other };
             let param = |def: &Arc<Def>| {
                 let param = def.function()?.params.iter().find(|param| param.name.text == mention.name.text)?;
@@ -243,7 +264,7 @@ impl Analysis {
 
     fn declarations(&self, program: &mut Program, mention: &Mention) -> Vec<Place> {
         let spans = match self.meaning(program, mention) {
-            Meaning::Variable(index) => vec![self.names.variables[index].name.span],
+            Meaning::Variable(index) => vec![self.names().variables[index].name.span],
             Meaning::Items(defs) => defs.iter().map(|def| def.item.name.span).collect(),
             Meaning::Part(_, span) => vec![span],
             Meaning::Import(module) => Vec::from_iter(program.text_of(module).map(|file| Span::new(file, 0, 0))),
@@ -259,14 +280,36 @@ impl Analysis {
     }
 
     /// The name at a position, and whether other files can use it.
-    pub fn name_at(&self, position: Position) -> Option<(String, bool)> {
-        self.mention_at(position).map(|it| (it.name.text.to_string(), !matches!(it.meaning, Meaning::Variable(_))))
+    pub fn name_at(&self, position: Position) -> Result<Option<(String, bool)>, Error> {
+        let named = |it: &Mention| (it.name.text.to_string(), !matches!(it.meaning, Meaning::Variable(_)));
+        self.ask(|_| self.mention_at(position).map(named))
+    }
+
+    /// The whole file must be checked only if types decide what `name` means somewhere in it.
+    pub fn need_of_references(&self, name: &str) -> Result<Need, Error> {
+        self.ask(|_| {
+            let Names { mentions, calls, .. } = self.names();
+            let is_open = |mention: &Mention| match &mention.meaning {
+                Meaning::Field { .. } | Meaning::Method { .. } | Meaning::Argument(_) => true,
+                Meaning::Items(defs) => defs.len() > 1,
+                Meaning::Variable(_)
+                | Meaning::Part(..)
+                | Meaning::Import(_)
+                | Meaning::Other
+                | Meaning::Unknown(_) => false,
+            };
+            // A call passes over a variable of its name that is no closure.
+            let callees =
+                calls.iter().map(|call| &mentions[call.callee]).filter(|it| !matches!(it.meaning, Meaning::Items(_)));
+            let mut undecided = mentions.iter().filter(|it| is_open(it)).chain(callees);
+            if undecided.any(|it| *it.name.text == *name) { Need::Everything } else { Need::Outline }
+        })
     }
 
     /// Where this file has `name` with one of these declarations, in order.
     pub fn references(&self, name: &str, declarations: &[Place]) -> Result<Vec<Place>, Error> {
         self.ask(|program| {
-            let named = self.names.mentions.iter().filter(|mention| *mention.name.text == *name);
+            let named = self.names().mentions.iter().filter(|mention| *mention.name.text == *name);
             let meant = named.filter(|it| self.declarations(program, it).iter().any(|own| declarations.contains(own)));
             let spans: std::collections::BTreeSet<Span> = meant.map(|mention| mention.name.span).collect();
             spans.into_iter().filter_map(|span| self.place(program, span)).collect()

@@ -2,15 +2,17 @@
 //!
 //! Kernels take longer than all the rest, so they are worked through a step at a time, between an editor's requests.
 
+use super::fingerprints::{Fingerprints, Sound};
 use super::{Analysis, Place};
 use crate::check::{Def, Instance, Program};
 use crate::diagnostic::{Diagnostic, ErrorKind, Result, Span};
 use crate::engine::scripts::emit::Variant;
 use crate::engine::unstable::explain;
 use crate::engine::{CancelHandle, Error};
-use crate::lower::{self, Operand};
+use crate::lower::{self, Operand, Suspect};
 use crate::runtime::CancelScope;
 use lsp_types::{DiagnosticSeverity, Range};
+use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -69,10 +71,35 @@ impl Analysis {
         Some(format!("```text\n{}\n```{caveat}", explain::summary(self.engine(), variant).ok()?))
     }
 
-    fn validate(&mut self) -> Result<()> {
+    /// Lowers what is not known to be `sound`, and leaves there only what this version of the file has.
+    fn lower_suspects(
+        &self,
+        program: &mut Program,
+        scope: &CancelScope,
+        Sound(sound): &mut Sound,
+    ) -> Result<Vec<Diagnostic>> {
+        let Some(script) = &self.script else { return Ok(vec![]) };
+        let fingerprints = Fingerprints::new(&program.sources, &self.statements, &program.imported_texts(self.module));
+        let marked = |suspect: &Suspect| fingerprints.of(&program.sources, suspect.instance.map(|it| &**it));
+        let marks = Suspect::all_in(script).map(|suspect| scope.check().map(|()| (marked(&suspect), suspect)));
+        let (marks, mut found) = (marks.collect::<Result<Vec<_>>>()?, Vec::new());
+        let present: FxHashSet<_> = marks.iter().filter_map(|(mark, _)| *mark).collect();
+        sound.retain(|mark| present.contains(mark));
+        for (mark, suspect) in marks {
+            if !mark.is_some_and(|mark| sound.contains(&mark)) {
+                let own = suspect.validate(program, &scope.flag.is_set);
+                scope.check()?;
+                sound.extend(mark.filter(|_| own.is_empty()));
+                found.extend(own);
+            }
+        }
+        Ok(lower::verdict(found))
+    }
+
+    fn validate(&mut self, sound: &mut Sound) -> Result<()> {
         let (engine, scope) = (self.handle.engine.clone(), CancelScope::open(&self.handle.engine.0.runtime));
         let mut program = engine.0.program.lock();
-        let found = self.script.iter().flat_map(|script| lower::validate(script, &mut *program, &scope.flag.is_set));
+        let found = self.lower_suspects(&mut program, &scope, sound)?.into_iter();
         let (warnings, errors): (Vec<_>, Vec<_>) = found.partition(|error| error.kind == ErrorKind::Warning);
         scope.check()?;
         let own = self.kernels().filter(|kernel| errors.is_empty() && kernel.def.item.span.file == self.file);
@@ -113,10 +140,10 @@ impl Analysis {
     }
 
     /// Validates the kernels, or else looks for the checks in one. After a cancel, the next call takes the step again.
-    pub fn advance(&mut self, cancel: &CancelHandle) -> Result<(), Error> {
+    pub fn advance(&mut self, cancel: &CancelHandle, sound: &mut Sound) -> Result<(), Error> {
         let (engine, next) = (self.engine().clone(), self.progress.kernels.as_ref().map(|left| left.last().cloned()));
         let step = || match &next {
-            None => self.validate(),
+            None => self.validate(sound),
             Some(kernel) => kernel.iter().try_for_each(|kernel| self.find_checks(kernel)),
         };
         let outcome = engine.with_cancel(cancel, || engine.enter(step));
@@ -161,6 +188,6 @@ impl Analysis {
             message: message.clone(),
             related: vec![],
         });
-        self.ask(|program| all.filter_map(|error| self.problem(program, error)).chain(hints).collect())
+        self.locked(|program| all.filter_map(|error| self.problem(program, error)).chain(hints).collect())
     }
 }

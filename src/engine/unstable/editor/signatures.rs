@@ -93,14 +93,16 @@ impl Analysis {
         let (at, text) = (self.lines.offset(position), self.lines.text());
         let up_to_cursor = |from: u32| text.get(from as usize..at).unwrap_or_default();
         let is_around = |call: &&CallSite| {
-            let callee = &self.names.mentions[call.callee];
+            let callee = &self.names().mentions[call.callee];
             // A `)` that the parser has supplied has no width.
             let end = callee.whole.end as usize;
             (at < end || at == end && !text[..end].ends_with(')')) && up_to_cursor(callee.name.span.end).contains('(')
         };
-        let innermost = |call: &&CallSite| self.names.mentions[call.callee].name.span.start;
-        let Some(call) = self.names.calls.iter().filter(is_around).max_by_key(innermost) else { return Ok(None) };
-        let callee = &self.names.mentions[call.callee];
+        let innermost = |call: &&CallSite| self.names().mentions[call.callee].name.span.start;
+        let Some(call) = self.ask(|_| self.names().calls.iter().filter(is_around).max_by_key(innermost))? else {
+            return Ok(None);
+        };
+        let callee = &self.names().mentions[call.callee];
         let is_done = |end: u32| end <= callee.name.span.start || up_to_cursor(end).trim_start().starts_with(',');
         let index = call.args.iter().take_while(|(span, _)| is_done(span.end)).count();
         let name = call.args.get(index).and_then(|(_, name)| name.as_deref());

@@ -51,6 +51,6 @@ impl Analysis {
             Stmt::Item(item) => self.item_symbol(item),
             _ => statement.variable().map(|name| self.symbol(name, SymbolKind::VARIABLE, name.span, vec![])),
         };
-        self.ask(|_| self.statements.iter().filter_map(symbol).collect())
+        self.locked(|_| self.statements.iter().filter_map(symbol).collect())
     }
 }
