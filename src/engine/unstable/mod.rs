@@ -9,19 +9,21 @@ mod formatting;
 mod history;
 mod probes;
 mod profile;
+mod table;
 mod tokens;
 mod workspace;
 
 pub use crate::diagnostic::closest;
 pub use crate::runtime::Cost;
 pub use catalogue::parameters;
-pub use editor::{Analysis, Need, Origin, Place, Problem, edit_between, identity, library_hash, read_saved};
+pub use editor::{Analysis, Need, Origin, Place, Problem, Sound, edit_between, identity, library_hash, read_saved};
 pub use explain::explain;
 pub use formatting::{format, format_file};
 pub use probes::{Samples, Timing};
 pub use profile::{Profile, Row, profile};
+pub use table::{CellKind, Column, Room, Table};
 pub use tokens::{TokenKind, tokens};
-pub use workspace::{Answer, Workspace};
+pub use workspace::{Answer, Content, Workspace};
 
 use super::Engine;
 
