@@ -23,6 +23,7 @@ impl Generator {
             None => self.flat_space(rank),
         };
         let mut body = format!("{}let mut h = 0u64;\n", if threads.is_some() { "let t = thread();\n" } else { "" });
+        body += &self.bundle(&mut signature);
         body += &self.outputs(&mut signature, &axes, &point);
         self.scope.has_hash = true;
         let store = optional(&format!("out[{}] = h;\n", point.join(", ")));
@@ -177,6 +178,23 @@ impl Generator {
                 access: Access::Read,
             });
         }
+    }
+
+    /// Sometimes adds a bundle, and gives the statement that names its parts.
+    fn bundle(&mut self, signature: &mut Signature) -> String {
+        if !self.dice.percent(12) {
+            return String::new();
+        }
+        let (name, ty, extent) = (self.name("a"), self.element_type(), self.new_extent(signature));
+        signature.add(format!("bundle: &Bundle<{ty}>"), Argument::Bundle(ty, extent));
+        self.declare("extra", ty, false);
+        self.scope.views.push(View {
+            name: name.clone(),
+            ty,
+            extents: vec![format!("len({name})")],
+            access: Access::Read,
+        });
+        format!("let {name} = bundle.data;\nlet extra = bundle.extra;\n")
     }
 
     /// Adds the writable parameters, and gives the statements that name a thread's own parts of them.

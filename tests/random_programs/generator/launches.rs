@@ -7,6 +7,8 @@ use super::{Dice, Generator, Theme};
 
 /// The length of the prelude's arrays.
 const POOL: usize = 1 << 13;
+/// A loop of so many launches ends in a few CUDA graphs.
+const REPEATS: usize = 400;
 
 /// An extent, from the numbered dimensions that a launch chooses.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +51,8 @@ pub enum Argument {
         writable: bool,
     },
     Plain(Ty),
+    /// An array and a value of this type.
+    Bundle(Ty, Extent),
     /// An `i64` near zero.
     Small,
     Counter(String, Ty),
@@ -75,6 +79,7 @@ impl Signature {
             Argument::View { extents, .. } => {
                 extents.iter().map(|it| it.len(dimensions).max(1)).product::<usize>() <= POOL
             }
+            Argument::Bundle(_, extent) => extent.len(dimensions) <= POOL,
             _ => true,
         })
     }
@@ -170,6 +175,10 @@ impl Generator {
                     String::new(),
                 ]);
             }
+            Argument::Bundle(ty, extent) => {
+                let Passed([_, data, _]) = view(dice, "data", ty, &[extent.len(dimensions)], false);
+                format!("Bundle::<{ty}>({data}, {})", typed(ty, &types::literal(dice, ty)))
+            }
             Argument::Small => typed("i64", &types::integer("i64", near(1).min(40))),
             Argument::Plain(ty) if is_integer(ty) && dice.percent(60) => typed(ty, &types::integer(ty, near(2))),
             Argument::Plain(ty) if is_integer(ty) => typed(ty, &types::edge(dice, ty)),
@@ -189,12 +198,11 @@ impl Generator {
             let pass = |(argument, seed): (&Argument, &u64)| self.pass(argument, &Dice::new(*seed), &dimensions);
             let passed: Vec<Passed> = signature.arguments.iter().zip(&seeds).map(pass).collect();
             let joined = |part: usize, by: &str| passed.iter().map(|it| &it.0[part][..]).collect::<Vec<_>>().join(by);
-            text += &optional(&format!(
-                "{{\n{}k{SERIAL}({});\nsync();\n{}}}\n{INPUT_END}",
-                joined(0, ""),
-                joined(1, ", "),
-                joined(2, "")
-            ));
+            let (making, call, showing) = (joined(0, ""), format!("k{SERIAL}({});", joined(1, ", ")), joined(2, ""));
+            let is_repeated = self.loops <= 1 && dimensions.iter().product::<usize>() <= 64 && self.dice.percent(3);
+            let again =
+                if is_repeated { optional(&format!("for _ in 0..{REPEATS} {{ {call} }}\n")) } else { String::new() };
+            text += &optional(&format!("{{\n{making}{call}\nsync();\n{again}{showing}}}\n{INPUT_END}"));
             for (seed, argument) in seeds.iter_mut().zip(&signature.arguments) {
                 if self.dice.percent(if matches!(argument, Argument::View { .. }) { 10 } else { 60 }) {
                     *seed = self.dice.bits();
