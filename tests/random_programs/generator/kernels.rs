@@ -185,7 +185,8 @@ impl Generator {
         if !self.dice.percent(12) {
             return String::new();
         }
-        let (name, ty, extent) = (self.name("a"), self.element_type(), self.new_extent(signature));
+        let (name, ty, extent) =
+            (self.name("a"), self.element_type(), Extent::Of(self.dice.below(signature.dimensions)));
         signature.add(format!("bundle: &Bundle<{ty}>"), Argument::Bundle(ty, extent));
         self.declare("extra", ty, false);
         self.scope.views.push(View {
