@@ -246,14 +246,22 @@ impl Generator {
         let (name, ty) = (self.name("j"), self.dice.pick(INTEGERS));
         let extent = self.extent().filter(|it| !it.contains('*')).unwrap_or("4i64".into());
         let (to, over) = (self.dice.pick(&["..", "..", "..="]), if self.is_risky() { " + 1" } else { "" });
+        let mut may_descend = false;
         let step = match self.dice.below(8) {
             0 | 1 => format!(" step {}", self.dice.pick(&[2, 3, 4, 32, 127])),
-            2 if self.is_risky() => format!(" step {}", self.small()),
+            2 if self.is_risky() => {
+                may_descend = true;
+                format!(" step {}", self.small())
+            }
             2 => format!(" step max({}, 1)", self.index(0)),
             _ => String::new(),
         };
         let (range, below) = match self.dice.below(12) {
             0..3 => (format!("0..{extent}{over}{step}"), Some(extent)),
+            3 if may_descend => {
+                let [start, end] = [0, 1].map(|_| format!("clamp({}, 0, {extent}{over})", self.index(1)));
+                (format!("{start}..{end}{step}"), Some(extent))
+            }
             3 => (format!("max({}, 0)..min({}, {extent}{over}){step}", self.index(1), self.index(1)), Some(extent)),
             4 => (format!("{extent} - 1{over}{to}0 step -{}", 1 + self.dice.below(3)), Some(extent)),
             5..8 => (format!("{}{to}{}{step}", self.bound(), self.bound()), None),
