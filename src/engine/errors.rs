@@ -60,6 +60,7 @@ errors! {
         FieldTwice { field: String } => ("the field `{field}` is given twice");
         NoSuchField { ty: Type, field: String } => ("`{ty}` has no field `{field}`");
         NoSuchPart { ty: Type, position: usize } => ("`{ty}` has no part {position}");
+        NoFieldAfter { last: String } => ("there is no field after `{last}`");
         NoSuchVariant { ty: Type, variant: String } => ("`{ty}` has no variant `{variant}`");
         ByteCount { ty: Type, found: usize } => ("`{ty}` has {}, and these are {found}", counted(ty.size(), "byte"));
         Several { ty: Type } => ("expected `{ty}`, found several values");

@@ -29,7 +29,7 @@ fn values_are_built_in_every_way() -> Outcome {
     assert_eq!(by_position.get::<Tagged>()?.inner.pos, [1.0, 2.0, 3.0]);
     assert_eq!(by_position.field("inner")?.to_string(), "Particle { pos: [1.0, 2.0, 3.0], mass: 4.0 }");
     fails(tagged.value((true, 0.5, inner())), "the field `id` is missing");
-    fails(tagged.value((true, 0.5, inner(), 7, 8)), "`Tagged` has no part 4");
+    fails(tagged.value((true, 0.5, inner(), 7, 8)), "no field after `id`");
     fails(tagged.value((true, 0.5, ([1, 2], 4), 7)), "`Tagged.inner.pos`: expected 3 elements");
     fails(tagged.value((1, 0.5, inner(), 7)), "`Tagged.lit`");
     fails(tagged.value(Data::named(fields().into_iter().skip(1))), "the field `id` is missing");

@@ -77,6 +77,7 @@ fn describing(name: &str) -> Option<Result<(), Error>> {
         "field_twice" => point.value(Data::named([("x", 1), ("x", 2)])).map(drop),
         "no_such_field" => value.field("y").map(drop),
         "no_such_part" => value.part(1).map(drop),
+        "no_field_after" => value.descriptor().value((1, 2)).map(drop),
         "several" => byte.value((1, 2)).map(drop),
         _ => return None,
     })

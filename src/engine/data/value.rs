@@ -154,9 +154,10 @@ fn by_position<'d>(parts: &'d [Data], ty: &Type) -> Result<Vec<&'d Data>, ValueE
         Type::Record(_) if let Some(missing) = ty.fields().get(parts.len()) => {
             ValueError::MissingField { field: missing.name.to_string() }
         }
-        Type::Record(record) if parts.len() > record.fields.len() => {
-            ValueError::NoSuchPart { ty: ty.clone(), position: record.fields.len() }
-        }
+        Type::Record(record) if parts.len() > record.fields.len() => match record.fields.last() {
+            Some(last) => ValueError::NoFieldAfter { last: last.name.to_string() },
+            None => ValueError::NoSuchPart { ty: ty.clone(), position: 0 },
+        },
         Type::Fixed(..) | Type::Record(_) => return Ok(parts.iter().collect()),
         _ => ValueError::Several { ty: ty.clone() },
     })
