@@ -1,6 +1,6 @@
 //! The part of a kernel that the host computes, once for each launch.
 
-use super::{Graph, Op, Value};
+use super::{Graph, Kernel, Op, Value};
 use crate::types::Scalar;
 use crate::types::arithmetic::binary;
 use smallvec::SmallVec;
@@ -23,6 +23,11 @@ impl Prologue {
             steps.push((op.map(|operand| Value(step_of[operand.index()])), graph.ty(value), graph.operand_type(value)));
         }
         Prologue { steps, outputs: outputs.iter().map(|value| step_of[value.index()]).collect() }
+    }
+
+    /// Its outputs are the counts of a kernel's axes.
+    pub fn of_counts(kernel: &Kernel) -> Prologue {
+        Prologue::new(&kernel.graph, &Vec::from_iter(kernel.space.axes.iter().map(|axis| axis.count)))
     }
 
     /// Gives each output to `take` in turn, in canonical form.

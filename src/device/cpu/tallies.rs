@@ -44,7 +44,7 @@ impl Tallying {
     ) -> Tallying {
         let mut kernel = kernel.clone();
         tallies.iter().for_each(|tally| kernel.memories[tally.memory.index()].is_copied = true);
-        let counts = Prologue::new(&kernel.graph, &Vec::from_iter(kernel.space.axes.iter().map(|axis| axis.count)));
+        let counts = Prologue::of_counts(&kernel);
         let adds_in_loop =
             kernel.contains(|outer| outer.is_loop() && outer.contains(&|inner| matches!(inner, Stmt::Atomic { .. })));
         let weight =
@@ -58,8 +58,9 @@ impl Tallying {
         let (mut points, mut bytes, mut scalars) = (self.weight, 0u64, 0u64);
         self.counts.run(inputs, |count| points = points.saturating_mul(count));
         for tally in &self.tallies {
-            bytes = bytes.saturating_add(tally.bytes(inputs));
-            scalars = scalars.saturating_add(tally.bytes(inputs) / tally.scalar.size() as u64);
+            let own = tally.bytes(inputs);
+            bytes = bytes.saturating_add(own);
+            scalars = scalars.saturating_add(own / tally.scalar.size() as u64);
         }
         let pays = || {
             points >= 4 * scalars * self.pool.threads() as u64

@@ -149,6 +149,12 @@ impl Context {
         if stream == StreamId::default() { self.default_stream } else { stream.0 }
     }
 
+    /// Whether the work before one of its events has ended. It does not wait.
+    pub fn has_reached(&self, event: &Owned<Handle>) -> bool {
+        // SAFETY: the event lives as long as it is borrowed.
+        self.enter().and_then(|_current| unsafe { DRIVER.cuEventQuery(**event) }).is_ok()
+    }
+
     /// Waits for all work, so that what it used can be freed. That fails only if the context is lost, or in a forked
     /// child, and then no work is running.
     pub fn wait_until_idle(&self) {
@@ -269,7 +275,6 @@ impl Event for CudaEvent {
     }
 
     fn is_reached(&self) -> bool {
-        // SAFETY: the event lives as long as `self`.
-        self.context.enter().and_then(|_current| unsafe { DRIVER.cuEventQuery(*self.handle) }).is_ok()
+        self.context.has_reached(&self.handle)
     }
 }

@@ -27,8 +27,7 @@ impl EventPair {
 
     /// Whether the work has ended, so that it can be read with no wait.
     pub fn is_over(&self) -> bool {
-        // SAFETY: the event lives as long as `self`.
-        self.context.enter().and_then(|_current| unsafe { DRIVER.cuEventQuery(*self.end) }).is_ok()
+        self.context.has_reached(&self.end)
     }
 }
 

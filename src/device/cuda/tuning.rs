@@ -13,7 +13,7 @@ use super::stopwatch::EventPair;
 use crate::codegen::cuda::{CudaSource, MAX_Y, generate};
 use crate::device::{Code, Launch, Stopwatch};
 use crate::diagnostic::{ErrorKind, Result};
-use crate::ir::{Kernel, Prologue, Tiling, Value};
+use crate::ir::{Kernel, Prologue, Tiling};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -89,10 +89,9 @@ impl Tuned {
         tilings: Vec<Tiling>,
         measures: bool,
     ) -> Tuned {
-        let counts: Vec<Value> = kernel.space.axes.iter().map(|axis| axis.count).collect();
         Tuned {
             kernel: Arc::new(kernel.clone()),
-            counts: Prologue::new(&kernel.graph, &counts),
+            counts: Prologue::of_counts(kernel),
             modules: tilings.iter().map(|_| OnceLock::new()).collect(),
             tilings,
             classes: Default::default(),

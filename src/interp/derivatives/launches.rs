@@ -75,7 +75,7 @@ impl Program {
             buffers.extend(memory.buffer().map(|buffer| (buffer, (memory.element.clone(), written.contains(&id)))));
         }
         buffers.sort_by_key(|(buffer, _)| *buffer);
-        let counts = Prologue::new(&kernel.graph, &Vec::from_iter(kernel.space.axes.iter().map(|axis| axis.count)));
+        let counts = Prologue::of_counts(&kernel);
         let buffers = buffers.into_iter().map(|(_, buffer)| buffer).collect();
         Rc::new(Program { key, kernel, counts, buffers, roles, derivatives: RefCell::default() })
     }
