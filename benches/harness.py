@@ -46,7 +46,7 @@ def verdict(ratio: float, target: float | None) -> str:
     return f"{target}{'' if ratio >= target else ', missed'}" if target else ""
 
 
-def show(title: str, own: float, peer: str, other: float, target: float) -> None:
+def show(title: str, own: float, peer: str, other: float, target: float | None) -> None:
     """One row under `TIMES_HEADER`, from seconds."""
     ratio = other / own
     print(

@@ -92,7 +92,6 @@ def decode(gk: Path, folder: Path) -> None:
     from torch.nn import functional
 
     w = {name: torch.from_numpy(weight).cuda() for name, weight in write_model(folder).items()}
-    own = float(output(gk, "run", workload("decode"), "--device", "cuda", f"folder={folder}", f"depth={LAYERS}"))
     ids, places = torch.from_numpy(np.load(folder / "ids.npy")).cuda(), torch.arange(TOKENS).cuda()
     place, cache = places[:1].clone(), torch.zeros(LAYERS, 2, 1, HEADS, TOKENS, WIDTH // HEADS).cuda()
 
@@ -127,8 +126,11 @@ def decode(gk: Path, folder: Path) -> None:
             likeliest.item()
 
     other = min(seconds(run) for _ in range(RUNS)) / TOKENS
-    np.testing.assert_allclose(np.load(folder / "result.npy"), logits.cpu().numpy(), atol=1e-3)
-    show("a token of GPT-2 small, f32", own, "PyTorch in a CUDA graph", other, 1.2)
+    for fused, title, target in ("true", "a token of GPT-2 small, f32", 1.2), ("false", "the same, by the example", None):
+        settings = f"folder={folder}", f"depth={LAYERS}", f"fused={fused}"
+        own = float(output(gk, "run", workload("decode"), "--device", "cuda", *settings))
+        np.testing.assert_allclose(np.load(folder / "result.npy"), logits.cpu().numpy(), atol=1e-3)
+        show(title, own, "PyTorch in a CUDA graph", other, target)
 
 
 def first_runs(gk: Path, folder: Path) -> None:

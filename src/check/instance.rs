@@ -211,8 +211,9 @@ impl Program {
         if let Some(known) = template.specialised(&consts) {
             return Ok(known);
         }
-        let instance =
-            Instance::new(template.def.clone(), template.generics.clone(), consts.clone(), template.origin, 0);
+        // It starts a check of its own, but is still generic if its template is.
+        let (def, depth) = (template.def.clone(), template.depth.min(1));
+        let instance = Instance::new(def, template.generics.clone(), consts.clone(), template.origin, depth);
         self.check_reachable(vec![instance.clone()]);
         self.take_errors().map_err(|mut errors| errors.swap_remove(0))?;
         if template.specialised.lock().len() >= MAX_SPECIALISED {

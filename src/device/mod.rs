@@ -23,6 +23,8 @@ use std::time::Duration;
 
 /// Every allocation's address and size are multiples of this.
 pub const ALLOCATION_ALIGN: usize = 256;
+/// A read from a GPU of up to this many bytes costs only its latency.
+pub const FEW_BYTES: usize = 256;
 /// What a block may use on `cpu` and `debug`.
 pub const HOST_SHARED_BYTES: usize = 256 << 10;
 

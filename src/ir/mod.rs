@@ -51,8 +51,8 @@ pub use graph::{Graph, Op, Stage, Value};
 pub use interval::Interval;
 pub use liveness::{Live, VarSet, live_variables, remove_dead_code};
 pub use passes::{
-    LONGEST_RUN, MAX_Y, Nest, Order, Tally, Tiling, batch_flat, find_tallies, legalise, promote_locals,
-    remove_index_checks, reshape_for_gpu,
+    Batches, LONGEST_RUN, MAX_Y, Nest, Order, POINTS_FOR_ROWS, POINTS_FOR_TILES, Tally, Tiling, batch_flat,
+    find_tallies, legalise, promote_locals, remove_index_checks, reshape_for_gpu,
 };
 pub use plan::{Plan, optimise_unspecialised};
 pub use prologue::Prologue;
@@ -265,6 +265,11 @@ impl Kernel {
 
     pub fn is_axis_index(&self, value: Value) -> bool {
         self.space.axes.iter().any(|axis| axis.index == value)
+    }
+
+    /// Whether a value follows from the point alone.
+    pub fn is_positional(&self, value: Value) -> bool {
+        self.graph.needed_for(&[value]).into_iter().all(|it| self.graph.op(it) != Op::Bound || self.is_axis_index(it))
     }
 
     /// Whether any statement, at any depth, is one that `wanted` accepts.

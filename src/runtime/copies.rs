@@ -2,11 +2,12 @@
 
 use super::profile::Activity;
 use super::{Arguments, Array, Device, Layout, Session};
-use crate::device::{MemoryError, StreamId};
+use crate::device::{FEW_BYTES, MemoryError, StreamId};
 use crate::diagnostic::Result;
 use crate::lower;
 use crate::types::{Scalar, Type};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// A strided array that spans no more than this is read whole and packed by the host, which spares a kernel.
 const SHORT_SPAN: usize = 256 << 10;
@@ -49,15 +50,32 @@ impl Session<'_> {
     /// Reads from an offset in the storage of `array`, once all work is done.
     #[inline]
     pub fn read(&mut self, array: &Array, offset: usize, into: &mut [u8]) -> Result<()> {
-        self.synchronise()?;
-        if into.is_empty() {
-            return Ok(());
+        let (device, bytes) = (array.device(), into.len());
+        if bytes == 0 {
+            return self.synchronise();
         }
-        array.buffer.check_range(&(offset..offset + into.len()));
-        let (device, address, bytes) = (array.device(), array.buffer.address() + offset as u64, into.len());
+        array.buffer.check_range(&(offset..offset + bytes));
+        let address = array.buffer.address() + offset as u64;
         // SAFETY: the range was just checked, and the read is over on return.
-        let read = || unsafe { device.backend.read(StreamId::default(), address, into) };
-        self.measured(device, None, || Activity::Download, bytes, read)
+        let read = |into: &mut [u8]| unsafe { device.backend.read(StreamId::default(), address, into) };
+        if bytes <= FEW_BYTES && self.reads_in_order(device) {
+            // One wait serves the work and the copy. After a fault, `into` is still unchanged.
+            let few = &mut [0; FEW_BYTES][..bytes];
+            let copied = read(few);
+            return self.synchronise().and(copied).map(|()| into.copy_from_slice(few));
+        }
+        self.synchronise()?;
+        self.measured(device, None, || Activity::Download, bytes, || read(into))
+    }
+
+    /// Whether a GPU's default stream has all the work that a read must follow, and its wait need not be timed.
+    #[inline]
+    fn reads_in_order(&self, device: &Device) -> bool {
+        !device.is_host()
+            && !device.has_streams.load(Relaxed)
+            && self.pending.is_empty()
+            && !self.is_captured()
+            && !self.runtime.profiler.is_on()
     }
 
     /// Writes at an offset in the storage of `array`.

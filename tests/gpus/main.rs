@@ -150,7 +150,7 @@ fn the_pool_is_emptied_wherever_the_driver_runs_out() {
         on stream() { count(); }
         print(stats().bytes_cached);";
     for call in
-        ["cuModuleLoadData", "cuLaunchKernel", "cuStreamCreate", "cuEventCreate", "cuMemAlloc_v2", "cuMemHostAlloc"]
+        ["cuModuleLoadData", "cuLaunchKernelEx", "cuStreamCreate", "cuEventCreate", "cuMemAlloc_v2", "cuMemHostAlloc"]
     {
         assert_eq!(succeeds(&mut gk(&format!("memory=1024 needs={call}:512")), source), "0", "{call}");
     }

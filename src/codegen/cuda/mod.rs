@@ -64,6 +64,9 @@ pub struct Target {
     pub max_parameters: usize,
     /// For each block.
     pub shared_bytes: usize,
+    /// Whether a launch may start while the one before it is ending, and wait for that itself: a *programmatic dependent
+    /// launch*. It saves 0.3 to 2 µs.
+    pub starts_early: bool,
     pub tensor_cores: TensorCores,
 }
 
@@ -74,7 +77,7 @@ pub fn generate(optimised: &Kernel, tiling: Tiling, target: &Target, cancel: &At
     let entry: String = "gk_".chars().chain(plain_name).chain("_kernel".chars()).collect();
     let tiles = TilePlan::new(&kernel, target);
     let pipeline = tiles.as_ref().and_then(|tiles| tiles.pipeline.as_ref().ok());
-    let written = writer::write(&kernel, &entry, tiles.as_ref(), target.max_parameters);
+    let written = writer::write(&kernel, &entry, tiles.as_ref(), tiling.batches, target);
     let counts = kernel.space.axes.iter().rev().map(|axis| axis.count);
     let outputs: Vec<Value> = counts.chain(kernel.parameters.iter().copied()).collect();
     let geometry = match kernel.space.threads {

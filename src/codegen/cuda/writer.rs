@@ -3,14 +3,14 @@
 use super::expr::{self, from_bits, to_bits, word};
 use super::tiles::{self, TensorCores, TilePlan, TileState};
 use super::wide::{WideAccess, WideAccesses};
-use super::{FLAT_BLOCK, atomics, zeroing};
+use super::{FLAT_BLOCK, Target, atomics, zeroing};
 use crate::diagnostic::{bug, with_stack};
 use crate::ir::{
-    Address, Interval, Legal, Memory, MemoryId, MemoryKind, Op, Report, SMALL, Scope, SharedLayout, SharedSize, Stmt,
-    Value, WARP, WIDEST, count_statements,
+    Address, Batches, Interval, Legal, MemoryId, MemoryKind, Op, Report, SMALL, Scope, SharedLayout, SharedSize, Stmt,
+    Value, WARP, WIDEST,
 };
 use crate::types::Scalar;
-use crate::types::arithmetic::Binary;
+use crate::types::arithmetic::{Atomic, Binary};
 use std::collections::BTreeMap;
 
 const PRELUDE: &str = include_str!("prelude.cu");
@@ -18,8 +18,6 @@ const PRELUDE: &str = include_str!("prelude.cu");
 const MAX_STATIC_SHARED: usize = 48 << 10;
 /// A loop that could wait for a faulted thread looks at the flag once in this many iterations.
 const POLL_ITERATIONS: u32 = 1024;
-/// In statements.
-const MAX_UNROLLED_SIZE: i128 = 1024;
 const MAX_INDENT: usize = 40;
 
 pub struct Written {
@@ -36,7 +34,8 @@ pub(super) struct Writer<'k> {
     text: String,
     depth: usize,
     may_fault: bool,
-    /// Whether the kernel has a fence or an atomic operation.
+    /// Whether the kernel has a fence, or an atomic operation that reads. If not, no thread can tell its atomic stores
+    /// from plain ones.
     communicates: bool,
     /// The indices of the loops around the current statement.
     loops: Vec<Option<Value>>,
@@ -74,20 +73,6 @@ pub(super) fn polls_for_faults(kernel: &Legal, statement: &Stmt) -> bool {
     }
 }
 
-/// Whether a short loop loads read-only memory between barriers. Unrolled, it can start all those loads before the first.
-fn gains_from_unrolling(kernel: &Legal, statement: &Stmt) -> bool {
-    let Stmt::For(counted) = statement else { return false };
-    let [Some(start), Some(end), Some(step @ 1..)] = counted.bounds().map(|bound| kernel.graph.number(bound)) else {
-        return false;
-    };
-    let is_read_only = |memory: &Memory| memory.is_global() && !memory.writable;
-    let reads_ahead = |inner: &Stmt| inner.address().is_some_and(|address| is_read_only(kernel.memory(address.memory)));
-    statement.contains(&|inner| matches!(inner, Stmt::Barrier(Scope::Block, _)))
-        && statement.contains(&reads_ahead)
-        && (end - start) / step * count_statements(&counted.body) as i128 <= MAX_UNROLLED_SIZE
-        && !counted.body.iter().any(|inner| inner.contains(&Stmt::is_loop))
-}
-
 /// The common start of the prelude, and each later part whose heading names something that `code` uses.
 fn prelude_for(code: &str) -> String {
     let mut parts = PRELUDE.split("// For ").chain(tiles::PRELUDE.split("// For ").skip(1));
@@ -95,13 +80,16 @@ fn prelude_for(code: &str) -> String {
     parts.next().into_iter().chain(parts.filter(is_needed)).collect::<Vec<_>>().join("// For ")
 }
 
-pub fn write(kernel: &Legal, entry: &str, tiles: Option<&TilePlan>, max_parameters: usize) -> Written {
+pub fn write(kernel: &Legal, entry: &str, tiles: Option<&TilePlan>, batches: Batches, target: &Target) -> Written {
     let may_fault = kernel.may_fault();
     let has_unbounded_loop = kernel.contains(|statement| is_unbounded(kernel, statement));
     let reports = may_fault || has_unbounded_loop || kernel.contains(|statement| matches!(statement, Stmt::Print(_)));
     let shared = kernel.shared_layout().after(tiles.map_or(0, |tiles| tiles.bytes));
     let dynamic_shared = !shared.sized.is_empty() || shared.fixed_bytes > MAX_STATIC_SHARED || tiles.is_some();
-    let communicates = kernel.contains(|statement| matches!(statement, Stmt::Fence | Stmt::Atomic { .. }));
+    let communicates = kernel.contains(|statement| match statement {
+        Stmt::Atomic { op, .. } => *op != Atomic::Store,
+        _ => matches!(statement, Stmt::Fence),
+    });
     let (text, loops, runs, tile_state) = Default::default();
     let mut writer = Writer {
         kernel,
@@ -117,6 +105,11 @@ pub fn write(kernel: &Legal, entry: &str, tiles: Option<&TilePlan>, max_paramete
         tiles,
         tile_state,
     };
+    if target.starts_early {
+        writer.line("asm volatile(\"griddepcontrol.wait;\" ::: \"memory\");");
+        // The compiler would move read-only loads above the wait, but not above a branch. This one is never taken.
+        writer.line("if (width == 0) return;");
+    }
     if tiles.is_none() {
         writer.indices();
     }
@@ -141,8 +134,8 @@ pub fn write(kernel: &Legal, entry: &str, tiles: Option<&TilePlan>, max_paramete
     writer.constants();
     writer.stages();
     let parameters = writer.parameters(dynamic_shared, reports);
-    let parameters_in_memory = parameters.len() > max_parameters;
-    writer.signature(entry, &parameters, parameters_in_memory);
+    let parameters_in_memory = parameters.len() > target.max_parameters;
+    writer.signature(entry, &parameters, parameters_in_memory, batches);
     writer.text += &body;
     let switch = if tiles.is_some_and(|tiles| tiles.instructions == TensorCores::MmaSync) {
         "#define GK_MMA_SYNC 1\n"
@@ -218,11 +211,16 @@ impl<'k> Writer<'k> {
         all
     }
 
-    fn signature(&mut self, entry: &str, parameters: &[(&str, String)], in_memory: bool) {
+    fn signature(&mut self, entry: &str, parameters: &[(&str, String)], in_memory: bool, batches: Batches) {
         let threads = self.kernel.space.threads.map_or(FLAT_BLOCK as usize, |(_, count)| count);
         let direct = || parameters.iter().map(|(ty, name)| format!("{ty} {name}")).collect::<Vec<_>>().join(", ");
         let list = if in_memory { "const u64* __restrict__ words".into() } else { direct() };
-        let bounds = self.pipeline().map_or(threads.to_string(), |it| format!("{}, {}", it.threads(), it.blocks));
+        let bounds = match self.pipeline() {
+            Some(pipeline) => format!("{}, {}", pipeline.threads(), pipeline.blocks),
+            // The assembler would save registers by spacing the loads out.
+            None if batches == Batches::Long => format!("{threads}, 1"),
+            None => threads.to_string(),
+        };
         emit!(self, "extern \"C\" __global__ void __launch_bounds__({bounds}) {entry}({list}) {{");
         for (word, (ty, name)) in parameters.iter().enumerate().filter(|_| in_memory) {
             emit!(self, "{ty} {name} = *({ty}*)(words + {word});");
@@ -401,8 +399,6 @@ impl<'k> Writer<'k> {
         }
         if self.tiles.is_some() && statement.multiplies_tiles() {
             self.line("#pragma unroll 1");
-        } else if self.tiles.is_none() && gains_from_unrolling(self.kernel, statement) {
-            self.line("#pragma unroll");
         }
         emit!(self, "for ({header}) {{");
         if self.may_fault && polls_for_faults(self.kernel, statement) && !(is_early && self.pipeline().is_some()) {
@@ -430,6 +426,10 @@ impl<'k> Writer<'k> {
             }
             Stmt::Store(address, value) => {
                 emit!(self, "*({}*)({}) = {};", in_memory(value), self.address(address), self.name(*value))
+            }
+            Stmt::Atomic { result, address, operand, .. } if !self.communicates => {
+                emit!(self, "*({}*)({}) = {};", in_memory(operand), self.address(address), self.name(*operand));
+                self.define(*result, &self.name(*operand));
             }
             Stmt::Atomic { result, op, address, operand, expected } => {
                 let is_private = self.kernel.memory(address.memory).is_local();

@@ -35,6 +35,9 @@ pub const CU_STREAM_CAPTURE_STATUS_NONE: c_int = 0;
 pub const CU_STREAM_CAPTURE_MODE_RELAXED: c_int = 2;
 pub const CU_EVENT_DEFAULT: c_uint = 0;
 pub const CU_EVENT_DISABLE_TIMING: c_uint = 2;
+pub const CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION: c_uint = 6;
+/// A `CUgraphEdgeData` from the port `PROGRAMMATIC`, and of the type of that name.
+pub const PROGRAMMATIC_EDGE: [u8; 8] = [1, 0, 1, 0, 0, 0, 0, 0];
 pub const CU_TENSOR_MAP_DATA_TYPE_UINT16: c_int = 1;
 pub const CU_TENSOR_MAP_SWIZZLE_128B: c_int = 3;
 pub const CU_TENSOR_MAP_L2_PROMOTION_L2_128B: c_int = 2;
@@ -54,6 +57,25 @@ pub struct KernelNode {
     pub parameters: *mut *mut c_void,
     /// Other ways to give the parameters, the function and its context. All are null.
     pub unused: [usize; 3],
+}
+
+/// A `CUlaunchAttribute` whose value is an `int`.
+#[repr(C, align(8))]
+pub struct LaunchAttribute {
+    pub id: c_uint,
+    pub padding: c_uint,
+    pub value: [c_int; 16],
+}
+
+/// A `CUlaunchConfig`.
+#[repr(C)]
+pub struct LaunchConfig {
+    pub grid: [c_uint; 3],
+    pub block: [c_uint; 3],
+    pub shared_bytes: c_uint,
+    pub stream: Handle,
+    pub attributes: *const LaunchAttribute,
+    pub attribute_count: c_uint,
 }
 
 /// A `CUDA_MEMSET_NODE_PARAMS`.
@@ -158,9 +180,8 @@ library! {
         map: *mut EncodedTensorMap, element: c_int, rank: c_uint, address: u64, extents: *const u64, strides: *const u64,
         box_extents: *const c_uint, steps: *const c_uint, interleave: c_int, swizzle: c_int, l2_promotion: c_int, fill: c_int
     );
-    fn cuLaunchKernel(
-        function: Handle, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint,
-        block_z: c_uint, shared_bytes: c_uint, stream: Handle, parameters: *mut *mut c_void, extra: *mut *mut c_void
+    fn cuLaunchKernelEx(
+        config: *const LaunchConfig, function: Handle, parameters: *mut *mut c_void, extra: *mut *mut c_void
     );
     fn cuGraphCreate(flags: c_uint) -> Handle;
     fn cuGraphDestroy(graph: Handle);
@@ -168,6 +189,7 @@ library! {
     fn cuGraphAddMemsetNode(
         graph: Handle, after: *const Handle, count: usize, node: *const MemsetNode, context: Handle
     ) -> Handle;
+    fn cuGraphAddDependencies_v2(graph: Handle, from: *const Handle, to: *const Handle, edges: *const [u8; 8], count: usize);
     fn cuGraphInstantiateWithFlags(graph: Handle, flags: u64) -> Handle;
     fn cuGraphExecKernelNodeSetParams_v2(executable: Handle, handle: Handle, node: *const KernelNode);
     fn cuGraphExecMemsetNodeSetParams(executable: Handle, handle: Handle, node: *const MemsetNode, context: Handle);

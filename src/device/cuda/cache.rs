@@ -20,6 +20,7 @@ pub struct Cache {
     max_bytes: u64,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Name(blake3::Hash);
 
 impl Name {

@@ -10,7 +10,7 @@ use super::queue::has_room_for_code;
 use crate::codegen::cuda::{CudaSource, FLAT_BLOCK, MAX_Y, TensorMap};
 use crate::device::{ALLOCATION_ALIGN, Code, Launch};
 use crate::diagnostic::Result;
-use crate::ir::Sites;
+use crate::ir::{Batches, Sites, WARP};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::collections::hash_map::Entry;
@@ -42,7 +42,7 @@ impl Module {
         mut program: CudaSource,
         sites: Arc<Sites>,
     ) -> Module {
-        let function = Arc::new(Function::new(toolchain, &mut program));
+        let function = Function::of(toolchain, &mut program);
         Module { function, scratch: Mutex::default(), context: context.clone(), program, sites, has_run: false.into() }
     }
 
@@ -65,7 +65,8 @@ impl Module {
             None => {
                 // A small launch gets small blocks, so that it reaches every multiprocessor.
                 let each = width.saturating_mul(height) / (2 * self.context.gpu.multiprocessors).max(1);
-                let threads = each.clamp(SMALLEST_BLOCK, FLAT_BLOCK.into()).next_power_of_two();
+                let fewest = if self.program.tiling.batches == Batches::Long { WARP as u64 } else { SMALLEST_BLOCK };
+                let threads = each.clamp(fewest, FLAT_BLOCK.into()).next_power_of_two();
                 let widest =
                     (threads / height.min(threads).next_power_of_two()).max(self.program.tiling.block_width.into());
                 // Where rows are short, a warp goes on into the next, so that no lane idles.

@@ -11,6 +11,12 @@ use std::sync::Arc;
 
 pub type Words = SmallVec<[u64; 32]>;
 
+static STARTS_EARLY: LaunchAttribute = {
+    let mut value = [0; 16];
+    value[0] = 1;
+    LaunchAttribute { id: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, padding: 0, value }
+};
+
 /// A command that is not held lives on the stack alone, where a box would cost each launch an allocation.
 #[allow(clippy::large_enum_variant)]
 #[derive(Clone, PartialEq)]
@@ -79,22 +85,10 @@ impl Command {
         Ok(unsafe {
             match self {
                 Command::Launch(launch) => launch.with_node(|node| {
-                    let KernelNode { function, grid: [x, y, z], block: [width, height, depth], shared_bytes, .. } =
-                        *node;
-                    let (parameters, extra) = (node.parameters, std::ptr::null_mut());
-                    DRIVER.cuLaunchKernel(
-                        function,
-                        x,
-                        y,
-                        z,
-                        width,
-                        height,
-                        depth,
-                        shared_bytes,
-                        stream,
-                        parameters,
-                        extra,
-                    )
+                    let KernelNode { function, grid, block, shared_bytes, parameters, .. } = *node;
+                    let (attributes, attribute_count) = (&raw const STARTS_EARLY, launch.function.starts_early.into());
+                    let config = LaunchConfig { grid, block, shared_bytes, stream, attributes, attribute_count };
+                    DRIVER.cuLaunchKernelEx(&config, function, parameters, std::ptr::null_mut())
                 }),
                 Command::Zero { address, bytes } => DRIVER.cuMemsetD8Async(*address, 0, *bytes, stream),
                 Command::Write { address, data } => {

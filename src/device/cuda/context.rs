@@ -24,6 +24,8 @@ pub struct Context {
     pub queue: Arc<Queue>,
     pub reports: ThreadReports,
     pub staging: Mutex<Vec<DoubleBuffer>>,
+    /// Pinned memory for short reads.
+    pub landing: Mutex<Option<Owned<usize>>>,
     streams: Mutex<Vec<Owned<Handle>>>,
     default_stream: Handle,
 }
@@ -125,9 +127,10 @@ impl Context {
             // SAFETY: the driver has given this device, and `drop` releases the context.
             None => unsafe { DRIVER.cuDevicePrimaryCtxRetain(gpu.device)? },
         };
-        let (reports, staging, streams) = Default::default();
+        let (reports, staging, landing, streams) = Default::default();
         let queue = Arc::new(Queue::new(handle, makes_graphs));
-        let mut context = Context { gpu, handle, foreign, queue, reports, staging, streams, default_stream: 0 };
+        let mut context =
+            Context { gpu, handle, foreign, queue, reports, staging, landing, streams, default_stream: 0 };
         // The driver's own default stream waits for, and holds up, the other users of the context.
         context.default_stream = match &context.foreign {
             Some(foreign) => foreign.handle(),
@@ -169,7 +172,7 @@ impl Drop for Context {
     fn drop(&mut self) {
         self.wait_until_idle();
         let _ = self.enter().map(|_current| self.queue.forget_graphs(None));
-        (self.reports, self.staging, self.streams) = Default::default();
+        (self.reports, self.staging, self.landing, self.streams) = Default::default();
         if self.foreign.is_none() {
             // SAFETY: `new` retained it.
             let _ = unsafe { DRIVER.cuDevicePrimaryCtxRelease_v2(self.gpu.device) };

@@ -9,9 +9,10 @@ use super::nvrtc::Compiler;
 use crate::codegen::cuda::{CudaSource, Target};
 use crate::diagnostic::{Cancellation, ErrorKind, OrBug, Result, bug};
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use std::ffi::{CString, c_int};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
@@ -21,28 +22,26 @@ pub struct Toolchain {
     pub compiler: Arc<Compiler>,
     pub cache: Option<Cache>,
     pub target: Target,
+    /// By the hash of their source. Each line of a REPL has kernels of its own, but often the same code as another.
+    pub functions: Mutex<FxHashMap<Name, Weak<Function>>>,
 }
 
 struct Source {
     toolchain: Arc<Toolchain>,
     text: String,
+    name: Name,
 }
 
 impl Source {
-    fn entry(&self) -> Option<(&Cache, Name)> {
-        let Toolchain { compiler, cache, .. } = &*self.toolchain;
-        Some((cache.as_ref()?, Name::of(&[compiler.identity().as_bytes(), self.text.as_bytes()])))
-    }
-
     fn compile(&self, cancel: &AtomicBool) -> Result<Vec<u8>> {
         let compiler = &self.toolchain.compiler;
         let (image, _) = compiler.compile(&self.text, compiler.format, None, cancel)?;
-        self.entry().inspect(|(cache, name)| cache.put(name, &image));
+        self.toolchain.cache.iter().for_each(|cache| cache.put(&self.name, &image));
         Ok(image)
     }
 }
 
-/// Its owner drops it while the context is alive, and none of its launches is running.
+/// Its last owner drops it while the context is alive, and none of its launches is running.
 pub struct Function {
     source: Arc<Source>,
     job: Mutex<Option<Job<Vec<u8>>>>,
@@ -52,21 +51,32 @@ pub struct Function {
     entry: CString,
     dynamic_shared: bool,
     registers: Option<usize>,
+    pub starts_early: bool,
 }
 
 impl Function {
     /// It takes the program's text, and looks in the cache. Nothing is compiled yet.
-    pub fn new(toolchain: &Arc<Toolchain>, program: &mut CudaSource) -> Function {
-        let source = Arc::new(Source { toolchain: toolchain.clone(), text: std::mem::take(&mut program.source) });
-        Function {
-            image: source.entry().and_then(|(cache, name)| cache.get(&name)).map_or_else(OnceLock::new, OnceLock::from),
-            source,
+    pub fn of(toolchain: &Arc<Toolchain>, program: &mut CudaSource) -> Arc<Function> {
+        let text = std::mem::take(&mut program.source);
+        let name = Name::of(&[toolchain.compiler.identity().as_bytes(), text.as_bytes()]);
+        if let Some(known) = toolchain.functions.lock().get(&name).and_then(Weak::upgrade) {
+            return known;
+        }
+        let image = toolchain.cache.as_ref().and_then(|cache| cache.get(&name));
+        let function = Arc::new(Function {
+            image: image.map_or_else(OnceLock::new, OnceLock::from),
+            source: Arc::new(Source { toolchain: toolchain.clone(), text, name }),
             job: Mutex::new(None),
             loaded: OnceLock::new(),
             entry: CString::new(program.entry.as_str()).ok().or_bug("a kernel's name holds a zero byte"),
             dynamic_shared: program.dynamic_shared,
             registers: program.registers,
-        }
+            starts_early: toolchain.target.starts_early,
+        });
+        let mut functions = toolchain.functions.lock();
+        functions.retain(|_, known| known.strong_count() > 0);
+        functions.insert(name, Arc::downgrade(&function));
+        function
     }
 
     /// `None` until it is loaded.

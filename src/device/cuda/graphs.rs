@@ -72,8 +72,12 @@ impl Graph {
             let template = binding.adopt(DRIVER.cuGraphCreate(0)?, Driver::cuGraphDestroy);
             let mut nodes: Vec<(Handle, Command)> = Vec::new();
             for command in commands {
-                let (after, count) =
-                    nodes.last().map_or((std::ptr::null(), 0), |(node, _)| (std::ptr::from_ref(node), 1));
+                let overlaps = |(_, before): &&(Handle, Command)| {
+                    before.function().is_some() && command.function().is_some_and(|function| function.starts_early)
+                };
+                let overlapped = nodes.last().filter(overlaps).map(|(node, _)| *node);
+                let awaited = nodes.last().filter(|_| overlapped.is_none());
+                let (after, count) = awaited.map_or((std::ptr::null(), 0), |(node, _)| (std::ptr::from_ref(node), 1));
                 let node = match command {
                     Command::Launch(launch) => {
                         launch.with_node(|node| DRIVER.cuGraphAddKernelNode_v2(*template, after, count, node))
@@ -83,8 +87,11 @@ impl Graph {
                         DRIVER.cuGraphAddMemsetNode(*template, after, count, &node, binding.context_handle)
                     }
                     Command::Write { .. } => bug!("a batch holds a copy from the host"),
-                };
-                nodes.push((node?, command.clone()));
+                }?;
+                if let Some(before) = overlapped {
+                    DRIVER.cuGraphAddDependencies_v2(*template, &before, &node, &PROGRAMMATIC_EDGE, 1)?;
+                }
+                nodes.push((node, command.clone()));
             }
             let executable =
                 binding.adopt(DRIVER.cuGraphInstantiateWithFlags(*template, 0)?, Driver::cuGraphExecDestroy);

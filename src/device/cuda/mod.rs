@@ -77,7 +77,7 @@ impl Cuda {
         let (target, cache) = (compiler.target(gpu.shared_bytes)?, cache.map(cache::Cache::new));
         Ok(Cuda {
             gpu: gpu.clone(),
-            toolchain: Arc::new(Toolchain { compiler, cache, target }),
+            toolchain: Arc::new(Toolchain { compiler, cache, target, functions: Default::default() }),
             tuning: switches::tuning()?,
             makes_graphs: switches::graphs()?,
             foreign,

@@ -128,7 +128,9 @@ impl Compiler {
             _ => TensorCores::Software,
         };
         let max_parameters = if is_raised { MAX_PARAMETERS } else { 4096 / 8 };
-        Ok(Target { max_parameters, shared_bytes, tensor_cores: tensor_cores(best)? })
+        // Graphs have had programmatic edges since CUDA 12.3.
+        let starts_early = self.architecture >= HOPPER && cuda >= Version { major: 12, minor: 3 };
+        Ok(Target { max_parameters, shared_bytes, starts_early, tensor_cores: tensor_cores(best)? })
     }
 
     fn options(&self, format: Format) -> Vec<String> {

@@ -17,7 +17,8 @@ fn compile(source: &str, format: Format, option: Option<&str>) -> Result<(Vec<u8
 
 pub fn source(optimised: &Kernel, cancel: &AtomicBool) -> Result<CudaSource> {
     let tensor_cores = tensor_cores(TensorCores::Pipelined)?;
-    let target = Target { max_parameters: MAX_PARAMETERS, shared_bytes: SHARED_BYTES, tensor_cores };
+    let target =
+        Target { max_parameters: MAX_PARAMETERS, shared_bytes: SHARED_BYTES, starts_early: true, tensor_cores };
     generate(optimised, Tiling::candidates(optimised)[0], &target, cancel)
 }
 

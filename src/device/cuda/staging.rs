@@ -1,13 +1,15 @@
-//! Large copies between pageable memory and the GPU.
+//! Copies between pageable memory and the GPU.
 //!
 //! The driver passes such memory through a pinned buffer on one thread, and that thread is slower than the bus. Here
-//! several threads do it, each filling one chunk while its other is on the way.
+//! several threads do it, each filling one chunk while its other is on the way. A read of a few bytes is also
+//! 2 µs quicker through pinned memory of gk's own.
 
 use super::bindings::CU_EVENT_DISABLE_TIMING;
 use super::bindings::Handle;
 use super::context::{Current, Owned};
 use super::driver::DRIVER;
 use super::is_pinned;
+use crate::device::FEW_BYTES;
 use crate::diagnostic::Result;
 use parking_lot::Mutex;
 
@@ -90,12 +92,34 @@ pub unsafe fn upload(current: &Current, stream: Handle, address: u64, data: &[u8
     })
 }
 
+/// `None` if another thread has the pinned memory, or there is none.
+///
+/// # Safety
+/// As for [`upload`].
+unsafe fn download_few(current: &Current, stream: Handle, address: u64, into: &mut [u8]) -> Option<Result<()>> {
+    let mut landing = current.context.landing.try_lock()?;
+    if landing.is_none() {
+        // SAFETY: it is dropped once its context is idle.
+        *landing = unsafe { current.pinned_memory(FEW_BYTES, 0) }.ok();
+    }
+    let memory = **landing.as_ref()? as *mut u8;
+    // SAFETY: the caller promises the range, which fits the memory. That is read once the copy has ended.
+    Some(unsafe {
+        let copied = DRIVER.cuMemcpyDtoHAsync_v2(memory, address, into.len(), stream);
+        let ended = copied.and_then(|()| DRIVER.cuStreamSynchronize(stream));
+        ended.map(|()| memory.copy_to_nonoverlapping(into.as_mut_ptr(), into.len())).map_err(Into::into)
+    })
+}
+
 /// Like [`upload`] in the other direction, and it waits for the copy.
 ///
 /// # Safety
 /// As for [`upload`].
 pub unsafe fn download(current: &Current, stream: Handle, address: u64, into: &mut [u8]) -> Option<Result<()>> {
-    if into.len() < STAGED_BYTES || is_pinned(current, into) {
+    if into.len() <= FEW_BYTES {
+        // SAFETY: the caller makes the same promise.
+        return unsafe { download_few(current, stream, address, into) };
+    } else if into.len() < STAGED_BYTES || is_pinned(current, into) {
         return None;
     }
     let pieces = Mutex::new(into.chunks_mut(CHUNK_BYTES).zip((address..).step_by(CHUNK_BYTES)));

@@ -13,16 +13,14 @@ use super::stopwatch::EventPair;
 use crate::codegen::cuda::{CudaSource, MAX_Y, generate};
 use crate::device::{Code, Launch, Stopwatch};
 use crate::diagnostic::{ErrorKind, Result};
-use crate::ir::{Kernel, Prologue, Tiling};
+use crate::ir::{Kernel, POINTS_FOR_ROWS, POINTS_FOR_TILES, Prologue, Tiling};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-/// The fewest points in each class but the first. Launches of the first leave much of a GPU idle, so they start with
-/// one point a thread, which is also the quickest to compile. The last is not tuned, since some tilings would pass
-/// the grid's limits.
-const SIZES: [u64; 5] = [1 << 16, 1 << 20, 1 << 24, 1 << 27, MAX_Y as u64];
+/// The fewest points in each class but the first. The last is not tuned, since some tilings would pass the grid's limits.
+const SIZES: [u64; 5] = [POINTS_FOR_TILES, 1 << 20, POINTS_FOR_ROWS, 1 << 27, MAX_Y as u64];
 /// One launch in so many is timed, after those whose numbers are powers of two.
 const SAMPLE_EVERY: u64 = 32;
 /// From this launch on, a sample waits for the one before, so that the host does not queue a whole loop untuned.
@@ -124,8 +122,8 @@ impl Tuned {
         let class = &self.classes[number];
         let guess = *class.guess.get_or_init(|| {
             let (size, has_short_rows) = (number / 2, number % 2 == 1);
-            let is_plain = size == 0 || has_short_rows && size < SIZES.len();
-            let guess = self.tilings.iter().position(|tiling| is_plain && tiling.count() == 1).unwrap_or(0);
+            let points = size.checked_sub(1).map_or(0, |size| SIZES[size]);
+            let guess = Tiling::guess(&self.kernel, &self.tilings, points, has_short_rows && size < SIZES.len());
             if !self.measures || size == SIZES.len() {
                 let _ = class.settled.set((guess, false));
             } else if let Some(&[known]) =
@@ -217,6 +215,21 @@ impl Tuned {
         for (candidate, points, stopwatch) in std::mem::take(search).trials {
             times[candidate].push(stopwatch.read()?.as_secs_f64() / points as f64);
         }
+        if std::env::var_os("GK_SHOW").is_some() {
+            for (t, x) in self.tilings.iter().zip(&times) {
+                let mut x = x.clone();
+                x.sort_by(f64::total_cmp);
+                eprintln!(
+                    "TUNE {} {number} {}x{} w{} {:?} {:.3}",
+                    self.kernel.sites.name,
+                    t.rows,
+                    t.points,
+                    t.block_width,
+                    t.batches,
+                    x[(x.len() - 1) / 2] / times[guess].iter().copied().fold(f64::MAX, f64::min)
+                );
+            }
+        } // TEMP
         let winner = fastest(times, guess);
         let _ = self.classes[number].settled.set((winner, true));
         self.cache_entry(number).inspect(|(cache, name)| cache.put(name, &[winner as u8]));

@@ -5,7 +5,7 @@
 //! ```
 
 use crate::diagnostic::with_stack;
-use crate::ir::{Builder, CopyMap, Effects, Op, Rewrite, Stmt, Value, copy_statement};
+use crate::ir::{Builder, CopyMap, Effects, Rewrite, Stmt, Value, copy_statement};
 
 /// In a kernel of this many values and statements, no further branch gets a lockstep copy for the case that all points
 /// agree.
@@ -40,13 +40,6 @@ impl<'k> Points<'k> {
         self.copies[0].from.graph.is_invariant(old) || self.copies.iter().all(|copy| copy.defined(old) == first)
     }
 
-    /// Whether a value follows from the point alone. Neighbours mostly agree on such a test, as at an array's edge.
-    fn is_positional(&self, old: Value) -> bool {
-        let from = self.copies[0].from;
-        let mut sources = from.graph.needed_for(&[old]).into_iter();
-        sources.all(|value| from.graph.op(value) != Op::Bound || from.is_axis_index(value))
-    }
-
     pub fn effects_of_all(&mut self, body: &[Stmt]) -> Effects {
         let mut effects = Effects::default();
         self.copies.iter_mut().for_each(|copy| copy.add_effects(&mut self.builder, body, &mut effects));
@@ -66,8 +59,9 @@ impl<'k> Points<'k> {
                     with_stack(|| self.in_step(otherwise));
                     self.builder.end_if();
                 }
+                // Neighbours mostly agree on such a test, as at an array's edge.
                 Stmt::If { test, then, otherwise, span }
-                    if self.builder.size() < MAX_VERSIONED_SIZE && self.is_positional(*test) =>
+                    if self.builder.size() < MAX_VERSIONED_SIZE && self.copies[0].from.is_positional(*test) =>
                 {
                     let arms: Vec<_> =
                         [(true, then), (false, otherwise)].into_iter().filter(|(_, arm)| accesses(arm)).collect();

@@ -20,6 +20,7 @@ mod tiling;
 mod unchecked;
 mod version;
 
+pub use batch::Batches;
 pub use keep_going::keep_going_after_faults;
 pub use narrow::legalise;
 pub use nest::{Nest, Order, batch_flat};
@@ -29,7 +30,7 @@ pub use short_rows::{SHORT_ROW, remove_short_rows};
 pub use simplify::{InputRule, SHORT_LOOP, simplify};
 pub use tallies::{Tally, find_tallies};
 pub use tile::MAX_Y;
-pub use tiling::{LONGEST_RUN, Tiling};
+pub use tiling::{LONGEST_RUN, POINTS_FOR_ROWS, POINTS_FOR_TILES, Tiling};
 pub use unchecked::remove_index_checks;
 pub use version::version_loops;
 
@@ -39,7 +40,7 @@ use std::sync::atomic::AtomicBool;
 
 /// Runs an optimised kernel's loops in batches and its points in tiles. The result means the same on any device.
 pub fn reshape_for_gpu(kernel: &Kernel, tiling: Tiling, cancel: &AtomicBool) -> Result<Kernel> {
-    let batches = tiling.batches && kernel.contains(Stmt::is_loop);
-    let batched = batches.then(|| batch::batch_loops(kernel, cancel)).transpose()?;
+    let batches = tiling.batches != Batches::None && kernel.contains(Stmt::is_loop);
+    let batched = batches.then(|| batch::batch_loops(kernel, tiling.batches, cancel)).transpose()?;
     tile::tile(batched.as_ref().unwrap_or(kernel), tiling, cancel)
 }

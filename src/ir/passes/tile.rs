@@ -55,7 +55,7 @@ pub fn tile(from: &Kernel, tiling: Tiling, cancel: &AtomicBool) -> Result<Kernel
     let mut tiler = Points { builder: Builder::for_copy(from), copies: vec![CopyMap::new(from, cancel)], current: 0 };
     // The minimum changes no count, but keeps what is known of its range.
     let count = |axis: &Axis| {
-        let count = tiler.value(axis.count);
+        let count = tiler.value(if from.graph.constant(axis.limit).is_some() { axis.limit } else { axis.count });
         tiler.builder.binary_by(Binary::Min, count, from.graph.range(axis.index).high as i64 + 1)
     };
     let counts: Vec<Value> = from.space.axes.iter().map(count).collect();

@@ -5,19 +5,25 @@
 //! b[i, j] = a[i - 1, j] + a[i + 1, j]        →    4 rows of 4 points, which share their loads
 //! ```
 
-use super::batch::has_batches;
+use super::batch::{Batches, other_batches};
 use crate::diagnostic::with_stack;
 use crate::ir::{
     Address, Affine, Axis, FLAT_BLOCK, Kernel, LONG_AXIS, Op, Stmt, Value, WARP, WIDEST, count_statements,
     each_statement,
 };
 use crate::types::arithmetic::{Binary, Unary};
+use rustc_hash::FxHashSet;
 
 /// The most bytes of one point that count as contiguous with the next point's.
 pub const LONGEST_RUN: i64 = 128;
 /// The most statements that a thread's copies of the body may have between them.
 const MAX_TILED_SIZE: usize = 6000;
 const ROWS: usize = 4;
+/// A launch of fewer points leaves much of a GPU idle, and one point a thread is also the quickest to compile.
+pub const POINTS_FOR_TILES: u64 = 1 << 16;
+/// A launch of fewer points would wait for its tiles at the edge, whose rows run one after another.
+pub const POINTS_FOR_ROWS: u64 = 1 << 24;
+const TRANSPOSED_WIDTH: u32 = 4;
 /// About how many times longer a loop is once it runs in batches.
 const BATCHED_GROWTH: usize = 8;
 /// The most variables that a thread's points may carry through their loops.
@@ -37,8 +43,7 @@ pub struct Tiling {
     pub shift: usize,
     /// The most threads along x in a block. Narrow blocks keep neighbouring rows in one cache.
     pub block_width: u32,
-    /// Whether innermost loops run in batches of iterations.
-    pub batches: bool,
+    pub batches: Batches,
 }
 
 struct GlobalAccess {
@@ -73,23 +78,42 @@ impl GlobalAccess {
         let mut others = self.bytes.terms.iter().filter(|(atom, _)| *atom != index);
         kernel.memory(self.address.memory).align >= WIDEST && others.all(|(_, factor)| factor % WIDEST as i64 == 0)
     }
+
+    /// How far it moves for each step along an axis, if that is the same throughout a launch.
+    fn step(&self, kernel: &Kernel, index: Value) -> Option<Affine> {
+        let graph = &kernel.graph;
+        self.bytes.terms.iter().try_fold(Affine::default(), |step, &(atom, factor)| match graph.op(atom) {
+            _ if atom == index => Some(step.shifted(factor.into())),
+            Op::Binary(Binary::Mul, a, b) if a == index && graph.is_invariant(b) => step.plus(factor, &graph.affine(b)),
+            Op::Binary(Binary::Mul, a, b) if b == index && graph.is_invariant(a) => step.plus(factor, &graph.affine(a)),
+            _ => (!graph.needed_for(&[atom]).contains(&index)).then_some(step),
+        })
+    }
 }
 
 /// Whether neighbouring points along an axis load some of the same elements.
 fn shares_loads(kernel: &Kernel, accesses: &[GlobalAccess], row: Value) -> bool {
-    let depends_on_row = |atom: Value| atom == row || kernel.graph.op(atom).operands().any(|operand| operand == row);
-    let row_terms = |access: &GlobalAccess| {
-        access.bytes.terms.iter().copied().filter(|(atom, _)| depends_on_row(*atom)).collect::<Vec<_>>()
-    };
-    let loads = || accesses.iter().filter(|access| !access.is_store && !row_terms(access).is_empty());
-    let is_other_row = |a: &GlobalAccess, b: &GlobalAccess| {
-        let apart =
-            a.bytes.minus(&b.bytes).filter(|_| a.address.memory == b.address.memory && row_terms(a) == row_terms(b));
-        apart.is_some_and(|apart| {
-            !apart.terms.is_empty() && apart.terms.iter().all(|(atom, _)| kernel.graph.is_invariant(*atom))
-        })
-    };
-    loads().take(64).any(|a| loads().any(|b| is_other_row(a, b)))
+    let loads = || accesses.iter().filter(|access| !access.is_store);
+    let place = |load: &GlobalAccess| (load.address.memory, load.bytes.clone().shifted(load.address.offset.into()));
+    let places: FxHashSet<_> = loads().map(place).collect();
+    loads().take(64).any(|load| {
+        let (step, (memory, start)) = (load.step(kernel, row).filter(|step| *step != Affine::default()), place(load));
+        (1..ROWS as i64).filter_map(|rows| start.plus(rows, step.as_ref()?)).any(|at| places.contains(&(memory, at)))
+    })
+}
+
+/// Whether a branch on loaded data has stores, which neighbouring points then cannot make together.
+fn stores_by_data(kernel: &Kernel) -> bool {
+    let is_store = |statement: &Stmt| matches!(statement, Stmt::Store(..));
+    kernel.contains(|statement| {
+        matches!(statement, Stmt::If { test, .. } if statement.contains(&is_store) && !kernel.is_positional(*test))
+    })
+}
+
+/// The side of the tiles that cover a short constant axis exactly, which is 1 if there is none.
+fn exact_side(kernel: &Kernel, axis: &Axis) -> Option<usize> {
+    let count = kernel.graph.constant(axis.limit).filter(|count| *count <= 2 * WARP as u64)? as usize;
+    [4, 3, 5, 2, 1].into_iter().find(|side| count.is_multiple_of(*side))
 }
 
 /// How many bytes a point loads that none of its neighbours does.
@@ -174,12 +198,34 @@ impl Tiling {
             axes.last().is_some_and(|last| own_bytes(kernel, &global_accesses(kernel), last.index) <= MAX_OWN_BYTES)
         };
         let mut all = vec![if gains { largest } else { plain }];
-        let parts = [2, 4].map(|part| Tiling::of_at_most(kernel, largest.count() / part));
-        let is_optional = has_batches(kernel) && !kernel.contains(|statement| matches!(statement, Stmt::Tiles(..)));
-        for tiling in [plain, largest].into_iter().chain(parts).chain([Tiling { batches: !is_optional, ..plain }]) {
+        let parts = [2, largest.rows, 4].map(|part| Tiling::of_at_most(kernel, largest.count() / part));
+        let column = Tiling { rows: largest.rows, row_axis: largest.row_axis, ..plain };
+        let other_width = |tiling: Tiling| match tiling.block_width {
+            _ if axes.len() == 1 || kernel.space.threads.is_some() => tiling,
+            FLAT_BLOCK => Tiling { block_width: WARP as u32, ..tiling },
+            _ => Tiling { block_width: FLAT_BLOCK, ..tiling },
+        };
+        let has_tiles = kernel.contains(|statement| matches!(statement, Stmt::Tiles(..)));
+        let others = other_batches(kernel).filter(|_| !has_tiles).map(|batches| Tiling { batches, ..plain });
+        let (shapes, widths) =
+            ([largest].into_iter().chain(parts).chain([column, plain]), [all[0], plain].map(other_width));
+        for tiling in shapes.chain(widths).chain(others) {
             all.extend(Some(tiling).filter(|tiling| !all.contains(tiling)));
         }
         all
+    }
+
+    /// Which candidate a launch of about so many points should start with. Its rows may be [short](Tiling::shortest_row).
+    pub fn guess(kernel: &Kernel, candidates: &[Tiling], points: u64, has_short_rows: bool) -> usize {
+        let needs_rows = |tiling: &Tiling| {
+            points >= POINTS_FOR_ROWS || tiling.block_width == TRANSPOSED_WIDTH || kernel.contains(Stmt::is_loop)
+        };
+        let suits = |tiling: &Tiling| match tiling {
+            _ if points < POINTS_FOR_TILES => tiling.count() == 1,
+            Tiling { points: 2.., .. } if has_short_rows => false,
+            _ => tiling.rows == 1 || needs_rows(tiling),
+        };
+        candidates.iter().position(suits).unwrap_or(0)
     }
 
     /// One of the candidates, for tests. It is the same for the same kernel.
@@ -200,8 +246,15 @@ impl Tiling {
     }
 
     fn of_at_most(kernel: &Kernel, most: usize) -> Tiling {
-        let single =
-            Tiling { points: 1, rows: 1, row_axis: None, adjacent: true, shift: 0, block_width: 32, batches: true };
+        let single = Tiling {
+            points: 1,
+            rows: 1,
+            row_axis: None,
+            adjacent: true,
+            shift: 0,
+            block_width: 32,
+            batches: Batches::Short,
+        };
         // Copies of the body that run in step would share local memory.
         let is_local = |address: &Address| kernel.memory(address.memory).is_local();
         let is_heavy = |statement: &Stmt| {
@@ -243,25 +296,34 @@ impl Tiling {
             let (row_axis, adjacent) = ((rows > 1).then(|| outer.len() - 1), adjacent || points == 1);
             return Tiling { points, rows, row_axis, adjacent, ..single };
         }
-        let transposed = outer.iter().position(|axis| {
-            accesses.iter().any(|access| access.stride(axis.index).is_some() && access.stride(last.index).is_none())
-        });
+        let leaps = |access: &&GlobalAccess| {
+            access.stride(last.index).is_none() && access.step(kernel, last.index) != Some(Affine::default())
+        };
+        let transposed = outer
+            .iter()
+            .position(|axis| accesses.iter().filter(leaps).any(|access| access.stride(axis.index).is_some()));
         // A block spans the axis before the last, so its cache already serves that one, and the outermost axis gains
         // most.
         let shared = outer.iter().position(|axis| shares_loads(kernel, &accesses, axis.index));
-        let mut rows = if transposed.or(shared).is_some() && points <= 8 { ROWS } else { 1 };
+        if stores_by_data(kernel) {
+            points = points.min(4);
+        }
+        let exact = exact_side(kernel, last).filter(|_| !adjacent && points > 1);
+        points = exact.unwrap_or(points);
+        let row_axis = transposed.or(shared).filter(|_| points <= 8);
+        let mut rows = row_axis.map_or(1, |axis| exact_side(kernel, &outer[axis]).unwrap_or(ROWS));
         shrink(&mut points, &mut rows, most.min(MAX_TILED_SIZE / size));
-        let adjacent = adjacent || points == 1;
         let first = leader.address.offset as i128 + leader.bytes.constant;
         let shift = if adjacent { first.div_euclid(stride as i128).rem_euclid(points as i128) as usize } else { 0 };
+        let adjacent = adjacent || points == 1 || exact.is_some();
         let block_width = match (transposed, shared) {
             (Some(_), _) | (_, Some(_)) if points * rows == 1 => single.block_width,
-            (Some(_), _) => 4,
+            (Some(_), _) => TRANSPOSED_WIDTH,
             (_, Some(axis)) if axis + 1 < outer.len() => 16,
             (_, Some(_)) => 64,
             _ => FLAT_BLOCK,
         };
-        let row_axis = transposed.or(shared).filter(|_| rows > 1);
+        let row_axis = row_axis.filter(|_| rows > 1);
         Tiling { points, rows, row_axis, adjacent, shift, block_width, ..single }
     }
 }

@@ -78,8 +78,8 @@ static ALLOCATIONS: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 #[derive(Default)]
 #[repr(C)]
 struct Object {
-    /// A stream's place in the order of creation, the stream that an event was recorded on, or the dynamic shared memory
-    /// that a module may ask for.
+    /// A stream's place in the order of creation, the stream that an event was recorded on, the dynamic shared memory
+    /// that a module may ask for, or the edges of a graph.
     number: usize,
     /// The threads of the launch before an event.
     threads: usize,
@@ -98,6 +98,16 @@ struct KernelNode {
     block: [u32; 3],
     shared: u32,
     parameters: *const *const usize,
+}
+
+#[repr(C)]
+struct LaunchConfig {
+    grid: [u32; 3],
+    block: [u32; 3],
+    shared: u32,
+    stream: *const Object,
+    attributes: *const [u32; 18],
+    attribute_count: u32,
 }
 
 #[repr(C)]
@@ -231,9 +241,14 @@ unsafe fn run((name, words, threads): &Work, stream: *const Object) {
 
 /// A node's handle is its number, from 1. Only a chain is accepted.
 unsafe fn add_node(graph: &mut Object, after: *const usize, count: usize, work: Work) -> Result<usize, i32> {
-    require(count == graph.nodes.len().min(1) && (count == 0 || *after == graph.nodes.len()), INVALID_VALUE)?;
+    require(count == 0 || count == 1 && *after == graph.nodes.len(), INVALID_VALUE)?;
+    graph.number += count;
     graph.nodes.push(work);
     Ok(graph.nodes.len())
+}
+
+fn may_start_early() -> bool {
+    gpus()[CONTEXT.get() - PRIMARY] >= 90 && version("driver") >= 123
 }
 
 /// NVRTC's own destructors would crash a compilation that is under way.
@@ -421,11 +436,10 @@ functions! {
         require(attribute == 8 && value as usize <= number("shared", 227) << 10, INVALID_VALUE)?;
         *function = value as usize
     }
-    fn cuLaunchKernel(
-        function: *const Object, x: u32, y: u32, z: u32, width: u32, height: u32, depth: u32, shared: u32,
-        stream: *const Object, parameters: *const *const usize
-    ) {
-        run(&launch(&KernelNode { function, grid: [x, y, z], block: [width, height, depth], shared, parameters })?, stream)
+    fn cuLaunchKernelEx(config: &LaunchConfig, function: *const Object, parameters: *const *const usize) {
+        let LaunchConfig { grid, block, shared, stream, attributes, attribute_count } = *config;
+        require(attribute_count == 0 || matches!(*attributes, [6, _, 1, ..]) && may_start_early(), INVALID_VALUE)?;
+        run(&launch(&KernelNode { function, grid, block, shared, parameters })?, stream)
     }
     fn cuGraphCreate(out: *mut *mut Object, flags: u32) { *out = create(0) }
     fn cuGraphDestroy(graph: *mut Object) { destroy(graph) }
@@ -435,7 +449,13 @@ functions! {
     fn cuGraphAddMemsetNode(out: *mut usize, graph: &mut Object, after: *const usize, count: usize, node: &MemsetNode) {
         *out = add_node(graph, after, count, memset(node)?)?
     }
+    fn cuGraphAddDependencies_v2(graph: &mut Object, from: &usize, to: &usize, edge: &[u8; 8], count: usize) {
+        let are_launches = graph.nodes[from - 1..].iter().all(|(.., threads)| *threads > 0);
+        require(from + 1 == *to && are_launches && edge[..3] == [1, 0, 1] && may_start_early(), INVALID_VALUE)?;
+        graph.number += 1
+    }
     fn cuGraphInstantiateWithFlags(out: *mut *mut Object, graph: &Object, flags: u64) {
+        require(graph.number + 1 == graph.nodes.len(), INVALID_VALUE)?;
         *out = create(0);
         (**out).nodes = graph.nodes.clone()
     }
