@@ -2,9 +2,9 @@
 
 use parking_lot::Mutex;
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU8, Ordering};
 use std::sync::{self, Arc, OnceLock, PoisonError, Weak};
-use std::thread::{self, JoinHandle};
+use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
 /// Waking a thread costs several microseconds, and a script's next launch often comes sooner than this.
@@ -13,87 +13,84 @@ const SPIN: Duration = Duration::from_micros(200);
 const TESTS_BETWEEN_YIELDS: usize = 256;
 const STACK_BYTES: usize = 8 << 20;
 
-// The state is the number of helpers inside the job, these two flags, and the job's number.
-const OPEN: u64 = 1 << 16;
-const ENDING: u64 = 1 << 17;
-const JOB_SHIFT: u32 = 18;
+// The states of a mailbox. The launching thread posts a job, and takes it back unless the helper has started it.
+const IDLE: u8 = 0;
+const POSTED: u8 = 1;
+const RUNNING: u8 = 2;
+/// It is running, and the launching thread sleeps until it has ended.
+const AWAITED: u8 = 3;
+const ENDING: u8 = 4;
 
 /// It takes the number of its thread, which is 0 for the launching one.
 type Job<'j> = &'j (dyn Fn(usize) + Sync);
 
-/// Lets threads wait for a condition that others make true.
+/// Tells whether a condition came to hold in a short while.
+fn spin_until(holds: impl Fn() -> bool) -> bool {
+    let mut start = None;
+    while start.is_none_or(|start: Instant| start.elapsed() < SPIN) {
+        for _ in 0..TESTS_BETWEEN_YIELDS {
+            if holds() {
+                return true;
+            }
+            std::hint::spin_loop();
+        }
+        start.get_or_insert_with(Instant::now);
+        thread::yield_now();
+    }
+    false
+}
+
+/// Each helper has its own cache lines: on one that all shared, 16 threads took turns for longer than a time step lasts.
 ///
-/// A process may fork while its helpers fall asleep. So these are not parking_lot's locks, which sleep in a table that
+/// A process may fork while its helpers fall asleep. So they use none of parking_lot's locks, which sleep in a table that
 /// the child would inherit locked.
 #[derive(Default)]
-struct Signal {
-    sleepers: sync::Mutex<usize>,
-    changed: sync::Condvar,
-}
-
-impl Signal {
-    fn wait_until(&self, holds: impl Fn() -> bool) {
-        let mut start = None;
-        while start.is_none_or(|start: Instant| start.elapsed() < SPIN) {
-            for _ in 0..TESTS_BETWEEN_YIELDS {
-                if holds() {
-                    return;
-                }
-                std::hint::spin_loop();
-            }
-            start.get_or_insert_with(Instant::now);
-            thread::yield_now();
-        }
-        let mut sleepers = self.sleepers.lock().unwrap_or_else(PoisonError::into_inner);
-        *sleepers += 1;
-        *self.changed.wait_while(sleepers, |_| !holds()).unwrap_or_else(PoisonError::into_inner) -= 1;
-    }
-
-    fn announce(&self) {
-        // A waiter holds the lock from its test until it sleeps, so taking the lock here prevents a lost wake-up.
-        let sleepers = *self.sleepers.lock().unwrap_or_else(PoisonError::into_inner);
-        if sleepers > 0 {
-            self.changed.notify_all();
-        }
-    }
-}
-
-#[derive(Default)]
-struct Board {
-    state: AtomicU64,
-    /// Points to a [`Job`] while the state is open or counts a helper.
+#[repr(align(128))]
+struct Mailbox {
+    state: AtomicU8,
+    /// Points to a [`Job`] from its posting until the state is idle again.
     job: AtomicPtr<()>,
-    /// The threads with a lower number are asked to help with it.
-    wanted: AtomicUsize,
-    posted: Signal,
-    left: Signal,
+    waiter: sync::Mutex<Option<Thread>>,
 }
 
-impl Board {
+impl Mailbox {
+    fn change(&self, from: u8, to: u8) -> bool {
+        self.state.compare_exchange(from, to, Ordering::AcqRel, Ordering::Acquire).is_ok()
+    }
+
     fn serve(&self, number: usize) {
         // A new thread inherits the mode of the one that started it.
-        let (mut last_job, _mode) = (0, super::DefaultFloatMode::enter());
+        let _mode = super::DefaultFloatMode::enter();
         loop {
-            let is_wanted = || number < self.wanted.load(Ordering::Relaxed);
-            let is_new = move |state: u64| state & OPEN != 0 && state >> JOB_SHIFT != last_job && is_wanted();
-            self.posted.wait_until(|| {
-                let state = self.state.load(Ordering::Relaxed);
-                state >> JOB_SHIFT != last_job || state & ENDING != 0
-            });
-            let entry = self
-                .state
-                .fetch_update(Ordering::Acquire, Ordering::Relaxed, |state| is_new(state).then_some(state + 1));
-            let (Ok(state) | Err(state)) = entry;
-            if entry.is_ok() {
-                // SAFETY: this thread is counted in the state, so `Pool::share` has not returned and its job is alive.
-                unsafe { (*self.job.load(Ordering::Relaxed).cast::<Job>())(number) };
-                if self.state.fetch_sub(1, Ordering::Release) & (OPEN | (OPEN - 1)) == 1 {
-                    self.left.announce();
+            if !spin_until(|| self.state.load(Ordering::Relaxed) != IDLE) {
+                // Earlier jobs have left a token, which would end the sleep at once.
+                thread::park_timeout(Duration::ZERO);
+                if self.state.load(Ordering::Acquire) == IDLE {
+                    thread::park();
                 }
-            } else if state & ENDING != 0 {
+            } else if self.change(POSTED, RUNNING) {
+                // SAFETY: the job is running, so `Pool::share` has not returned and the job is alive.
+                unsafe { (*self.job.load(Ordering::Relaxed).cast::<Job>())(number) };
+                if self.state.swap(IDLE, Ordering::AcqRel) == AWAITED {
+                    self.waiter.lock().unwrap_or_else(PoisonError::into_inner).iter().for_each(Thread::unpark);
+                }
+            } else if self.state.load(Ordering::Relaxed) == ENDING {
                 return;
             }
-            last_job = state >> JOB_SHIFT;
+        }
+    }
+
+    /// Takes the job back, or else waits for its end.
+    fn close(&self) {
+        let is_idle = || self.state.load(Ordering::Acquire) == IDLE;
+        if is_idle() || self.change(POSTED, IDLE) || spin_until(is_idle) {
+            return;
+        }
+        *self.waiter.lock().unwrap_or_else(PoisonError::into_inner) = Some(thread::current());
+        if self.change(RUNNING, AWAITED) {
+            while !is_idle() {
+                thread::park();
+            }
         }
     }
 }
@@ -113,24 +110,28 @@ pub struct Pool {
     helpers: Mutex<Option<Helpers>>,
 }
 
+struct Helper {
+    mailbox: Arc<Mailbox>,
+    thread: JoinHandle<()>,
+}
+
 struct Helpers {
-    board: Arc<Board>,
-    threads: Vec<JoinHandle<()>>,
+    all: Vec<Helper>,
     process: u32,
 }
 
 impl Helpers {
     /// If the system refuses a thread, launches make do with fewer.
     fn start(threads: usize) -> Helpers {
-        let board = Arc::<Board>::default();
         let start = |number: usize| {
-            let (board, builder) = (board.clone(), thread::Builder::new().name(format!("gk-{number}")));
-            builder.stack_size(STACK_BYTES).spawn(move || board.serve(number)).ok()
+            let (mailbox, builder) = (Arc::<Mailbox>::default(), thread::Builder::new().name(format!("gk-{number}")));
+            let own = mailbox.clone();
+            Some(Helper { thread: builder.stack_size(STACK_BYTES).spawn(move || own.serve(number)).ok()?, mailbox })
         };
-        Helpers { threads: (1..threads).map_while(start).collect(), board, process: std::process::id() }
+        Helpers { all: (1..threads).map_while(start).collect(), process: std::process::id() }
     }
 
-    /// A forked child has none of its parent's threads, and one of them may have left the board locked.
+    /// A forked child has none of its parent's threads.
     fn are_inherited(&self) -> bool {
         self.process != std::process::id()
     }
@@ -138,25 +139,32 @@ impl Helpers {
 
 impl Drop for Helpers {
     fn drop(&mut self) {
-        let threads = std::mem::take(&mut self.threads);
+        let all = std::mem::take(&mut self.all);
         if self.are_inherited() {
-            return std::mem::forget(threads);
+            return std::mem::forget(all);
         }
-        self.board.state.fetch_or(ENDING, Ordering::Relaxed);
-        self.board.posted.announce();
-        for thread in threads {
-            _ = thread.join();
+        post(&all, ENDING, std::ptr::null_mut());
+        for helper in all {
+            _ = helper.thread.join();
         }
     }
 }
 
+fn post(helpers: &[Helper], state: u8, job: *mut ()) {
+    for Helper { mailbox, .. } in helpers {
+        mailbox.job.store(job, Ordering::Relaxed);
+        mailbox.state.store(state, Ordering::Release);
+    }
+    // This waits for the stores before it, so it comes after all of them.
+    helpers.iter().for_each(|helper| helper.thread.thread().unpark());
+}
+
 /// Closes the job and waits for its helpers, even if the launching thread unwinds.
-struct Posting<'b>(&'b Board);
+struct Posting<'h>(&'h [Helper]);
 
 impl Drop for Posting<'_> {
     fn drop(&mut self) {
-        self.0.state.fetch_and(!OPEN, Ordering::Relaxed);
-        self.0.left.wait_until(|| self.0.state.load(Ordering::Acquire) & (OPEN - 1) == 0);
+        self.0.iter().for_each(|helper| helper.mailbox.close());
     }
 }
 
@@ -191,12 +199,9 @@ impl Pool {
     pub fn share(&self, threads: usize, job: Job) -> bool {
         let Some(mut helpers) = self.helpers.try_lock() else { return false };
         helpers.take_if(|helpers| helpers.are_inherited());
-        let board = &*helpers.get_or_insert_with(|| Helpers::start(self.threads())).board;
-        board.job.store(std::ptr::from_ref(&job).cast_mut().cast(), Ordering::Relaxed);
-        board.wanted.store(threads, Ordering::Relaxed);
-        board.state.fetch_add(1 << JOB_SHIFT | OPEN, Ordering::Release);
-        let _posting = Posting(board);
-        board.posted.announce();
+        let all = &helpers.get_or_insert_with(|| Helpers::start(self.threads())).all;
+        let posting = Posting(&all[..all.len().min(threads - 1)]);
+        post(posting.0, POSTED, std::ptr::from_ref(&job).cast_mut().cast());
         job(0);
         true
     }
@@ -218,18 +223,33 @@ fn cores_of_machine() -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::sync::atomic::AtomicUsize;
 
     #[test]
-    fn a_forked_child_leaves_a_locked_board_and_gets_helpers_of_its_own() {
-        let (pool, inherited) = (Pool::new(Size::Exactly(NonZeroUsize::new(3).unwrap())), Arc::<Board>::default());
-        std::mem::forget(inherited.posted.sleepers.lock());
-        *pool.helpers.lock() = Some(Helpers { board: inherited, threads: Vec::new(), process: 0 });
+    fn a_forked_child_gets_helpers_of_its_own() {
+        let pool = Pool::new(Size::Exactly(NonZeroUsize::new(3).unwrap()));
+        *pool.helpers.lock() = Some(Helpers { all: Vec::new(), process: 0 });
         let (all, came) = (sync::Barrier::new(3), AtomicUsize::new(0));
         assert!(pool.share(3, &|number| {
             came.fetch_or(1 << number, Ordering::Relaxed);
             all.wait();
         }));
         assert_eq!(came.into_inner(), 0b111);
+    }
+
+    #[test]
+    fn sleepers_wake_on_both_sides_and_only_those_asked_come() {
+        let pool = Pool::new(Size::Exactly(NonZeroUsize::new(4).unwrap()));
+        for threads in [4, 2, 3, 4] {
+            let (all, ended) = (sync::Barrier::new(threads), AtomicUsize::new(0));
+            assert!(pool.share(threads, &|number| {
+                all.wait();
+                thread::sleep(10 * SPIN * number as u32);
+                ended.fetch_or(1 << number, Ordering::Relaxed);
+            }));
+            assert_eq!(ended.into_inner(), (1 << threads) - 1);
+            thread::sleep(10 * SPIN);
+        }
     }
 
     #[test]

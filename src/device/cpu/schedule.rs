@@ -15,7 +15,9 @@ const INSTRUCTION_NANOS: f64 = 0.12;
 /// Less work than this is done sooner alone.
 const SHARING_NANOS: f64 = 6_000.0;
 /// A launch gets a thread for each so much work.
-const THREAD_NANOS: f64 = SHARING_NANOS / 2.0;
+const THREAD_NANOS: f64 = SHARING_NANOS / 4.0;
+/// With less work than this for each, helpers steal only from one neighbour. A look at a part costs a cache miss.
+const BRIEF_NANOS: f64 = 30_000.0;
 /// The least work that is worth taking from a part, and the most between two polls for a stop.
 const CHUNK_NANOS: Range<f64> = 1_500.0..400_000.0;
 
@@ -52,11 +54,11 @@ impl Part {
     }
 }
 
-/// The chunks for the thread of this number: those of its own part, and then what it can steal.
-fn chunks(parts: &[Part], thread: usize, sizes: [u64; 2]) -> impl Iterator<Item = Range<u64>> {
+/// The chunks for the thread of this number: those of its own part, and then what it can steal from so many others.
+fn chunks(parts: &[Part], thread: usize, victims: usize, sizes: [u64; 2]) -> impl Iterator<Item = Range<u64>> {
     let from =
         move |turn: usize| std::iter::from_fn(move || parts[(thread + turn) % parts.len()].take(sizes, turn > 0));
-    (0..parts.len()).flat_map(from)
+    (0..parts.len()).take(1 + victims).flat_map(from)
 }
 
 pub struct Pace {
@@ -115,12 +117,14 @@ impl Pace {
 
     /// It gives the number of threads that could take part.
     fn share(&self, pool: &Pool, grains: Range<u64>, grain_nanos: f64, work: &impl Work) -> usize {
-        let useful = ((grains.end - grains.start) as f64 * grain_nanos / THREAD_NANOS) as usize;
+        let nanos = (grains.end - grains.start) as f64 * grain_nanos;
+        let useful = (nanos / THREAD_NANOS) as usize;
         let threads = if self.one_at_a_time { pool.threads() } else { useful.max(2).min(pool.threads()) };
         let sizes = [CHUNK_NANOS.start, CHUNK_NANOS.end]
             .map(|nanos| if self.one_at_a_time { 1 } else { ((nanos / grain_nanos) as u64).max(1) });
         let parts = Part::split(grains, if self.one_at_a_time { 1 } else { threads });
-        let drain = |thread: usize| _ = work.run(chunks(&parts, thread, sizes));
+        let victims = |thread: usize| if thread > 0 && nanos < BRIEF_NANOS * threads as f64 { 1 } else { threads };
+        let drain = |thread: usize| _ = work.run(chunks(&parts, thread, victims(thread), sizes));
         if threads == 1 {
             drain(0);
             return 1;
@@ -148,9 +152,9 @@ mod tests {
     #[test]
     fn a_thread_starts_on_its_own_part_and_then_steals() {
         let parts = Part::split(10..310, 3);
-        let firsts = [2, 0, 1].map(|thread| chunks(&parts, thread, [5, 20]).next());
+        let firsts = [2, 0, 1].map(|thread| chunks(&parts, thread, 2, [5, 20]).next());
         assert_eq!(firsts, [Some(210..230), Some(10..30), Some(110..130)]);
-        let taken: Vec<u64> = chunks(&parts, 1, [5, 20]).flatten().collect();
+        let taken: Vec<u64> = chunks(&parts, 1, 2, [5, 20]).flatten().collect();
         assert!(taken.starts_with(&Vec::from_iter(130..210)) && taken.contains(&230) && taken.contains(&30));
         let left = [0, 2].map(|thread| parts[thread].take([5, 20], false).map(|chunk| chunk.end));
         assert_eq!(left, [Some(110), Some(310)]);

@@ -14,6 +14,7 @@ mod preconditions;
 mod promote;
 mod short_rows;
 mod simplify;
+mod sink;
 mod tallies;
 mod tile;
 mod tiling;
@@ -38,9 +39,10 @@ use super::{Kernel, Stmt};
 use crate::diagnostic::Result;
 use std::sync::atomic::AtomicBool;
 
-/// Runs an optimised kernel's loops in batches and its points in tiles. The result means the same on any device.
+/// Runs an optimised kernel's loops in batches, its stores late and its points in tiles. The result means the same on any device.
 pub fn reshape_for_gpu(kernel: &Kernel, tiling: Tiling, cancel: &AtomicBool) -> Result<Kernel> {
     let batches = tiling.batches != Batches::None && kernel.contains(Stmt::is_loop);
     let batched = batches.then(|| batch::batch_loops(kernel, tiling.batches, cancel)).transpose()?;
-    tile::tile(batched.as_ref().unwrap_or(kernel), tiling, cancel)
+    let kernel = batched.as_ref().unwrap_or(kernel);
+    tile::tile(sink::sink_stores(kernel).as_ref().unwrap_or(kernel), tiling, cancel)
 }
