@@ -27,6 +27,7 @@ pub const TESTS: &[(&str, &str, Test)] = &[
     ("queue::the_gpu_does_not_wait_for_a_busy_host", "", queue::the_gpu_does_not_wait_for_a_busy_host),
     ("queue::threads_that_meet_stop_holding_launches", "", queue::threads_that_meet_stop_holding_launches),
     ("queue::a_cancel_drops_launches", "endless=2", queue::a_cancel_drops_the_launches_that_wait_and_nothing_else),
+    ("tuning::equal_code_is_compiled_once", "", tuning::equal_code_is_compiled_once),
     ("tuning::another_thread_may_end_the_process", "endless=2", tuning::another_thread_may_end_the_process),
     ("tuning::the_fastest_tiling_stays", "quickest=524288", tuning::the_fastest_tiling_stays_and_is_remembered),
     ("tuning::a_process_may_end_while_it_tunes", "endless=2", tuning::a_process_may_end_while_it_tunes),

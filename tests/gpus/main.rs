@@ -236,6 +236,8 @@ fn main() -> std::process::ExitCode {
         queue::the_host_runs_ahead_of_the_compiler,
         tuning::a_switch_or_an_attribute_fixes_the_tiling,
         tuning::small_launches_and_short_rows_start_with_a_point_a_thread,
+        tuning::a_middling_stencil_starts_with_one_row_a_thread,
+        queue::launches_overlap_only_where_the_gpu_and_its_driver_can,
         streams::a_stream_waits_only_for_uses_that_conflict,
         streams::many_small_uses_are_all_remembered,
         streams::reused_memory_waits_for_its_last_owner

@@ -154,3 +154,11 @@ pub fn threads_that_meet_stop_holding_launches() -> Result<(), Error> {
     assert_eq!(count("stand_in_live"), live);
     Ok(())
 }
+
+/// The stand-in refuses an early start that a driver would, and a refused graph would leave no commands in one.
+pub fn launches_overlap_only_where_the_gpu_and_its_driver_can() {
+    for machine in ["gpus=8.6", "driver=12.2 nvrtc=12.2", "gpus=12.0 driver=12.8 nvrtc=12.8"] {
+        let steps = "for t in 0..3000 { relax(a, &mut b); relax(b, &mut a); if t == 0 { sync(); } }";
+        assert!(replayed(machine, steps).0 > 1000, "{machine}");
+    }
+}

@@ -64,3 +64,23 @@ pub fn small_launches_and_short_rows_start_with_a_point_a_thread() {
     let source = "kernel rows(a: &mut [f32; m, n]) for i in 0..m, j in 0..n { a[i, j] = 1.0; } rows(&mut empty::<f32>([7000, 33]));";
     assert_eq!(geometries("on", source), ["[1, 1000, 1] [33, 7, 1]"]);
 }
+
+pub fn a_middling_stencil_starts_with_one_row_a_thread() {
+    let launch = |n: usize| {
+        let source = format!(
+            "kernel blur(a: &[f32; n, n], b: &mut [f32; n, n]) for i in 1..n - 1, j in 0..n {{ b[i, j] = a[i - 1, j] + a[i, j]; }}
+            blur(empty::<f32>([{n}, {n}]), &mut empty::<f32>([{n}, {n}]));"
+        );
+        geometries("on", &source)
+    };
+    assert_eq!([launch(1024), launch(8192)], [["[4, 256, 1] [64, 4, 1]"], ["[32, 512, 1] [64, 4, 1]"]]);
+}
+
+/// Each input has kernels of its own.
+pub fn equal_code_is_compiled_once() -> Result<(), Error> {
+    let engine = Engine::builder().device("cuda").code_cache(None).build()?;
+    engine.eval::<()>("let mut a = empty::<f32>(100);")?;
+    (0..5).try_for_each(|_| engine.eval::<()>("a += 1.0;"))?;
+    assert_eq!((count("stand_in_launches"), count("stand_in_compilations")), (5, 1));
+    Ok(())
+}

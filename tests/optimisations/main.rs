@@ -5,6 +5,7 @@
 //! //+ text             …contains this text,
 //! //- text             …lacks this text,
 //! //# 3 text           …has it exactly so many times,
+//! //> a → b            …has these texts in this order,
 //! //~ other            …or has the same operations as this other kernel, as many of each.
 //! ```
 //!
@@ -43,6 +44,9 @@ fn check(file: &Path, request: &str, expectations: &[String]) -> Result<(), Fail
         let holds = match line.split_at(4) {
             ("//+ ", text) => code.contains(text),
             ("//- ", text) => !code.contains(text),
+            ("//> ", texts) => {
+                texts.split(" → ").try_fold(&code[..], |rest, text| Some(rest.split_once(text)?.1)).is_some()
+            }
             ("//~ ", other) => operations(&code) == operations(&generated(file, target, other)),
             (_, counted) => {
                 counted.split_once(' ').is_some_and(|(count, text)| code.matches(text).count().to_string() == count)
@@ -62,7 +66,7 @@ fn main() {
         for group in std::fs::read_to_string(&file).unwrap().split("\n//= ").skip(1) {
             let request = group.lines().next().unwrap().to_owned();
             let is_expectation =
-                |line: &&str| ["//+ ", "//- ", "//# ", "//~ "].iter().any(|mark| line.starts_with(mark));
+                |line: &&str| ["//+ ", "//- ", "//# ", "//> ", "//~ "].iter().any(|mark| line.starts_with(mark));
             let expectations: Vec<String> = group.lines().filter(is_expectation).map(String::from).collect();
             let name = format!("{}: {request}", file.file_stem().unwrap().display());
             let is_foreign = file.ends_with("x86_64.gk") && !cfg!(target_arch = "x86_64");

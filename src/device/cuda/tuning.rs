@@ -215,21 +215,6 @@ impl Tuned {
         for (candidate, points, stopwatch) in std::mem::take(search).trials {
             times[candidate].push(stopwatch.read()?.as_secs_f64() / points as f64);
         }
-        if std::env::var_os("GK_SHOW").is_some() {
-            for (t, x) in self.tilings.iter().zip(&times) {
-                let mut x = x.clone();
-                x.sort_by(f64::total_cmp);
-                eprintln!(
-                    "TUNE {} {number} {}x{} w{} {:?} {:.3}",
-                    self.kernel.sites.name,
-                    t.rows,
-                    t.points,
-                    t.block_width,
-                    t.batches,
-                    x[(x.len() - 1) / 2] / times[guess].iter().copied().fold(f64::MAX, f64::min)
-                );
-            }
-        } // TEMP
         let winner = fastest(times, guess);
         let _ = self.classes[number].settled.set((winner, true));
         self.cache_entry(number).inspect(|(cache, name)| cache.put(name, &[winner as u8]));

@@ -14,6 +14,11 @@ pub struct Together {
     pub in_loop: bool,
 }
 
+/// The order of stores does not matter only if all are of one value.
+pub fn atomic_update(op: &str, place: &str, ty: Ty, value: &str) -> String {
+    format!("atomic_{op}(&mut {place}, {});\n", if op == "store" { &types::integer(ty, 7) } else { value })
+}
+
 impl Generator {
     pub fn phases(&mut self, together: Together, depth: usize) -> String {
         let known = self.scope.variables.len();
@@ -70,7 +75,7 @@ impl Generator {
         let value = self.expression(ty, 2);
         let write = match (access, self.dice.below(4)) {
             (Access::Atomic(op), _) => {
-                format!("atomic_{op}(&mut {name}[{}], {value});\n", self.confined(&view.extents[0], 1))
+                atomic_update(op, &format!("{name}[{}]", self.confined(&view.extents[0], 1)), ty, &value)
             }
             (_, 0) => format!("if {} {{ {name}[thread()] = {value}; }}\n", self.condition(1)),
             (_, 1) => format!("for at in thread()..{len} step {threads} {{ {name}[at] = {value}; }}\n"),
@@ -91,7 +96,7 @@ impl Generator {
         let (ty, operations): (Ty, &[&str]) = match self.dice.below(8) {
             0 => (self.dice.pick(&["f32", "f64"]), &["min", "max"]),
             1 => ("bool", &["and", "or", "xor"]),
-            _ => (self.dice.pick(INTEGERS), &["add", "add", "sub", "min", "max", "and", "or", "xor"]),
+            _ => (self.dice.pick(INTEGERS), &["add", "add", "sub", "min", "max", "and", "or", "xor", "store"]),
         };
         (ty, Access::Atomic(self.dice.pick(operations)))
     }

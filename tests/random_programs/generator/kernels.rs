@@ -18,11 +18,11 @@ impl Generator {
         self.plain_params(&mut signature);
         self.inputs(&mut signature);
         let functions: String = (0..self.dice.pick(&[0, 0, 1, 2])).map(|_| self.function()).collect();
+        let mut body = format!("{}let mut h = 0u64;\n", if threads.is_some() { "let t = thread();\n" } else { "" });
         let (space, point) = match &threads {
             Some(threads) => self.block_space(rank, threads),
-            None => self.flat_space(rank),
+            None => self.flat_space(rank, &mut body),
         };
-        let mut body = format!("{}let mut h = 0u64;\n", if threads.is_some() { "let t = thread();\n" } else { "" });
         body += &self.bundle(&mut signature);
         body += &self.outputs(&mut signature, &axes, &point);
         self.scope.has_hash = true;
@@ -55,8 +55,8 @@ impl Generator {
         self.dice.pick(&shapes).to_vec()
     }
 
-    /// The header's space, and the indices in `out` of a point.
-    fn flat_space(&mut self, rank: usize) -> (String, Vec<String>) {
+    /// The header's space, and the indices in `out` of a point. `guards` end the points that `out` lacks.
+    fn flat_space(&mut self, rank: usize, guards: &mut String) -> (String, Vec<String>) {
         let (mut ranges, mut point) = (Vec::new(), Vec::new());
         for axis in 0..rank {
             let (i, n) = (format!("i{axis}"), format!("n{axis}"));
@@ -69,6 +69,10 @@ impl Generator {
                 }
                 4 if self.theme == Theme::Bounds => (format!("p0..p0 + {n}"), true),
                 5 => (format!("0..={n} - 1"), false),
+                6 if self.theme == Theme::Stencil => {
+                    *guards += &format!("if {i} >= {n} {{ return; }}\n");
+                    (format!("0..{}", self.dice.pick(&[6, 10, 18, 33])), false)
+                }
                 _ => (format!("0..{n}"), false),
             };
             self.declare_index(&i, Some(n).filter(|_| !is_shifted));

@@ -1,5 +1,6 @@
 //! Statements that each thread runs by itself.
 
+use super::blocks::atomic_update;
 use super::marks::optional;
 use super::types::{self, INTEGERS, Ty, fields, fixed, is_float, is_integer};
 use super::{Access, Generator, Return, Theme, View};
@@ -138,7 +139,7 @@ impl Generator {
         let ty = self.part_of(view.ty);
         let (place, guard) = if view.extents.is_empty() { (view.name, None) } else { self.element(&view, ty, 1) };
         let store = match view.access {
-            Access::Atomic(op) => format!("atomic_{op}(&mut {place}, {});\n", self.expression(ty, 1)),
+            Access::Atomic(op) => atomic_update(op, &place, ty, &self.expression(ty, 1)),
             _ => self.update(&place, ty),
         };
         guard.map_or(store.clone(), |guard| format!("if {guard} {{ {store}}}\n"))
@@ -234,8 +235,9 @@ impl Generator {
         let (total, start) = (self.name("v"), types::literal(&self.dice, ty));
         let repetition = self.scoped(|own| {
             own.loops += 1;
-            let (clause, read) = (own.clause(), own.read());
-            format!("for {clause} {{\n{read}{}{}}}\n", own.statement(0), own.update(&total, ty))
+            let (clause, test, read) = (own.clause(), own.dice.percent(25).then(|| own.condition(1)), own.read());
+            let body = format!("{read}{}{}", own.statement(0), own.update(&total, ty));
+            format!("for {clause} {{\n{}}}\n", test.map_or(body.clone(), |test| format!("if {test} {{\n{body}}}\n")))
         });
         self.declare(&total, ty, true);
         format!("let mut {total}: {ty} = {start};\n{}", optional(&repetition))

@@ -127,7 +127,7 @@ fn each_stage_of_compiling_polls_for_a_cancel() {
     let (raw, cancel) = (on_words("for i in 0..n { a[i] += 1; }", 1, &[1]).raw, &AtomicBool::new(true));
     let (legal, target) = (ir::legalise(&raw, &RUNNING).unwrap(), cpu(None, false).target);
     let tensor_cores = codegen::cuda::TensorCores::Software;
-    let gpu = codegen::cuda::Target { max_parameters: usize::MAX, shared_bytes: 0, tensor_cores };
+    let gpu = codegen::cuda::Target { max_parameters: usize::MAX, shared_bytes: 0, starts_early: false, tensor_cores };
     let errors = [
         ir::Plan::new(&raw, &ir::SpecialisationKey::typical(&raw), false, cancel).err(),
         codegen::cuda::generate(&raw, ir::Tiling::arbitrary(&raw), &gpu, cancel).err(),

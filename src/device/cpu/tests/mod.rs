@@ -7,6 +7,7 @@ mod launches;
 mod operations;
 mod programs;
 mod random;
+mod tilings;
 
 use super::{Cpu, Pool, Size};
 use crate::check::Program;
@@ -86,7 +87,7 @@ impl Call {
     }
 
     /// The code makes no use of what alignment the views have.
-    fn compile(&self, device: &Cpu) -> Arc<dyn Code> {
+    fn optimised(&self) -> Kernel {
         let inputs = self.inputs();
         let plan = Plan::new(
             &self.raw,
@@ -95,7 +96,11 @@ impl Call {
             &RUNNING,
         )
         .unwrap();
-        device.compile(&plan.optimise(plan.holding(&inputs), &RUNNING).unwrap(), &RUNNING).unwrap()
+        plan.optimise(plan.holding(&inputs), &RUNNING).unwrap()
+    }
+
+    fn compile(&self, device: &Cpu) -> Arc<dyn Code> {
+        device.compile(&self.optimised(), &RUNNING).unwrap()
     }
 
     /// # Safety
