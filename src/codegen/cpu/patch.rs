@@ -39,3 +39,13 @@ pub fn apply(code: &mut [u8], traps: &[MachTrap]) -> usize {
     }
     traps.iter().filter(|trap| trap.code == PREFETCH).count()
 }
+
+/// Turns the prefetches of patched code into no-operations of the same length.
+pub fn remove_prefetches(code: &mut [u8], traps: &[MachTrap]) {
+    for trap in traps.iter().filter(|trap| trap.code == PREFETCH) {
+        let Some([_, 0x0f, opcode @ 0x18, operands, ..]) = code.get_mut(trap.offset as usize..) else {
+            bug!("a prefetch has not been patched")
+        };
+        (*opcode, *operands) = (0x1f, *operands & !REGISTER_FIELD);
+    }
+}

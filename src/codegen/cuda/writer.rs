@@ -39,6 +39,8 @@ pub(super) struct Writer<'k> {
     communicates: bool,
     /// The indices of the loops around the current statement.
     loops: Vec<Option<Value>>,
+    /// How many of them have a collective statement.
+    collective_loops: usize,
     wide_count: usize,
     warp_products: usize,
     widest: usize,
@@ -98,6 +100,7 @@ pub fn write(kernel: &Legal, entry: &str, tiles: Option<&TilePlan>, batches: Bat
         may_fault,
         communicates,
         loops,
+        collective_loops: 0,
         wide_count: 0,
         warp_products: 0,
         widest: 0,
@@ -406,7 +409,10 @@ impl<'k> Writer<'k> {
             emit!(self, "if (++iterations % {POLL_ITERATIONS} == 0 && {vote}(*(volatile u64*)&g->faulted)) return;");
         }
         self.loops.push(statement.result());
+        let is_collective = usize::from(statement.contains(&Stmt::is_collective));
+        self.collective_loops += is_collective;
         self.list(body);
+        self.collective_loops -= is_collective;
         self.loops.pop();
         self.line("}");
     }
@@ -432,9 +438,16 @@ impl<'k> Writer<'k> {
                 self.define(*result, &self.name(*operand));
             }
             Stmt::Atomic { result, op, address, operand, expected } => {
-                let is_private = self.kernel.memory(address.memory).is_local();
+                let memory = self.kernel.memory(address.memory);
+                let (is_private, ty) = (memory.is_local(), graph.ty(*result));
+                // The assembler makes such an operation a loop. If that is the first thing in a loop of ours, it merges the
+                // two, and the warp comes to the next barrier in pieces (ptxas 13.0). So something must stand before it.
+                let is_emulated = matches!(memory.kind, MemoryKind::Shared(_)) && (ty.is_float() || ty.size() == 8);
+                if is_emulated && self.collective_loops > 0 {
+                    self.line("__syncwarp(__activemask());");
+                }
                 let (pointer, operand, expected) = (self.address(address), self.name(*operand), self.name(*expected));
-                let old = atomics::atomic(*op, graph.ty(*result), &pointer, &operand, &expected, is_private);
+                let old = atomics::atomic(*op, ty, &pointer, &operand, &expected, is_private);
                 self.define(*result, &old);
             }
             Stmt::Fence => self.line("__threadfence();"),

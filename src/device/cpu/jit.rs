@@ -9,7 +9,7 @@ use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::{CompiledCode, Context};
 use cranelift_jit::{JITBuilder, JITModule};
-use cranelift_module::{Module, ModuleReloc, default_libcall_names};
+use cranelift_module::{FuncId, Module, ModuleReloc, default_libcall_names};
 use parking_lot::Mutex;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::__m128i;
@@ -50,15 +50,17 @@ struct Pages(Mutex<Option<JITModule>>);
 impl Drop for Pages {
     fn drop(&mut self) {
         if let Some(module) = self.0.get_mut().take() {
-            // SAFETY: the only pointer into the pages is in the `Executable` that owns this, which every call borrows.
+            // SAFETY: the only pointers into the pages are in the `Executable` that owns this, which every call borrows.
             unsafe { module.free_memory() }
         }
     }
 }
 
 pub struct Executable {
-    /// Valid while this lives.
+    /// Both are valid while this lives.
     pub entry: Entry,
+    /// The same code with no prefetches, for threads whose parts are small. Each would take the lines that its neighbour writes.
+    pub brief_entry: Entry,
     pub bytes: usize,
     pub prefetches: usize,
     /// The stack that it takes, for what does not fit the registers.
@@ -89,17 +91,24 @@ impl Executable {
         builder.symbol("__cranelift_x86_pshufb", shuffle_bytes as *const u8);
         let mut pages = Pages(Mutex::new(None));
         let module = pages.0.get_mut().insert(JITModule::new(builder));
-        let id = module.declare_anonymous_function(&function.signature).map_err(failure)?;
+        let mut define = |code: &[u8]| -> Result<FuncId> {
+            let id = module.declare_anonymous_function(&function.signature).map_err(failure)?;
+            let relocations: Vec<_> =
+                buffer.relocs().iter().map(|one| ModuleReloc::from_mach_reloc(one, &function, id)).collect();
+            module.define_function_bytes(id, buffer.alignment.into(), code, &relocations).map_err(failure)?;
+            Ok(id)
+        };
         let mut code = buffer.data().to_vec();
         let prefetches = patch::apply(&mut code, buffer.traps());
-        let relocations: Vec<_> =
-            buffer.relocs().iter().map(|one| ModuleReloc::from_mach_reloc(one, &function, id)).collect();
-        module.define_function_bytes(id, buffer.alignment.into(), &code, &relocations).map_err(failure)?;
+        let usual = define(&code)?;
+        patch::remove_prefetches(&mut code, buffer.traps());
+        let brief = if prefetches > 0 { define(&code)? } else { usual };
         module.finalize_definitions().map_err(failure)?;
         let frame_bytes = buffer.frame_layout().map_or(0, |frame| frame.frame_to_fp_offset as usize);
         // SAFETY: the function was generated with the signature and the calling convention of an `Entry`.
-        let entry = unsafe { std::mem::transmute::<*const u8, Entry>(module.get_finalized_function(id)) };
-        Ok(Executable { entry, bytes: code.len(), prefetches, frame_bytes, _pages: pages })
+        let [entry, brief_entry] = [usual, brief]
+            .map(|id| unsafe { std::mem::transmute::<*const u8, Entry>(module.get_finalized_function(id)) });
+        Ok(Executable { entry, brief_entry, bytes: code.len(), prefetches, frame_bytes, _pages: pages })
     }
 }
 

@@ -6,7 +6,7 @@ use super::pool::Pool;
 use super::schedule::{Pace, Work};
 use super::scratch::Scratch;
 use super::tallies;
-use crate::codegen::cpu::abi::{LaunchContext, MARGIN, Outcome, TileCall};
+use crate::codegen::cpu::abi::{Entry, LaunchContext, MARGIN, Outcome, TileCall};
 use crate::codegen::cpu::{self as codegen, LaunchInfo, Target};
 use crate::device::{Code, HOST_SHARED_BYTES, Launch};
 use crate::diagnostic::{Cancellation, Diagnostic, Result, catch_bugs};
@@ -143,7 +143,7 @@ impl Run<'_> {
     }
 
     /// Runs chunks on copies of the tallies, and then adds those up, even after a fault.
-    fn run_on_copies(&self, chunks: impl Iterator<Item = Range<u64>>) -> Result<bool> {
+    fn run_on_copies(&self, entry: Entry, chunks: impl Iterator<Item = Range<u64>>) -> Result<bool> {
         let mut chunks = chunks.peekable();
         if chunks.peek().is_none() {
             return Ok(true);
@@ -159,7 +159,7 @@ impl Run<'_> {
                 scratch.start().add(self.code.info.layout.copy_address(tally.buffer)).cast::<*mut u8>().write(copy);
             }
         }
-        let is_well = chunks.all(|chunk| self.run_chunk(&mut scratch, chunk));
+        let is_well = chunks.all(|chunk| self.run_chunk(entry, &mut scratch, chunk));
         for (tally, start, bytes) in copies() {
             // SAFETY: the scratch holds the copy, and the kernel touches only copies.
             unsafe {
@@ -169,7 +169,7 @@ impl Run<'_> {
         Ok(is_well)
     }
 
-    fn run_chunk(&self, scratch: &mut Scratch, grains: Range<u64>) -> bool {
+    fn run_chunk(&self, entry: Entry, scratch: &mut Scratch, grains: Range<u64>) -> bool {
         if self.context.stop.load(Ordering::Relaxed) || self.context.cancel.load(Ordering::Relaxed) {
             return self.fail(Cancellation::Interrupted.into());
         }
@@ -186,7 +186,7 @@ impl Run<'_> {
         let (context, end) = (std::ptr::from_ref(self).cast::<LaunchContext>(), ((last + 1) * grain).min(self.width));
         // SAFETY: the context and the scratch are as the layout says, the stretch lies in the space, and the
         // caller of `launch` vouches for the buffers.
-        let outcome = unsafe { (self.code.executable.entry)(context, scratch, first * grain, row_ends, end) };
+        let outcome = unsafe { entry(context, scratch, first * grain, row_ends, end) };
         match Outcome::from_code(outcome) {
             Outcome::Done => true,
             // Any other reason to stop has been recorded already.
@@ -197,16 +197,16 @@ impl Run<'_> {
             }
         }
     }
-}
 
-impl Work for Run<'_> {
+    /// `entry` is one of the code's.
     #[inline]
-    fn run(&self, mut chunks: impl Iterator<Item = Range<u64>>) -> bool {
+    fn run_from(&self, entry: Entry, mut chunks: impl Iterator<Item = Range<u64>>) -> bool {
         let mut run = || {
             let outcome = if self.tallies.is_empty() {
-                Scratch::take(self.scratch_bytes).map(|mut it| chunks.all(|chunk| self.run_chunk(&mut it, chunk)))
+                Scratch::take(self.scratch_bytes)
+                    .map(|mut it| chunks.all(|chunk| self.run_chunk(entry, &mut it, chunk)))
             } else {
-                self.run_on_copies(&mut chunks)
+                self.run_on_copies(entry, &mut chunks)
             };
             outcome.unwrap_or_else(|error| self.fail(error.at(self.launch.origin)))
         };
@@ -214,6 +214,17 @@ impl Work for Run<'_> {
             ..=SMALL_FRAME => run(),
             bytes => stacker::maybe_grow(bytes + SPARE_STACK, bytes + 2 * SPARE_STACK, run),
         }
+    }
+}
+
+impl Work for Run<'_> {
+    #[inline]
+    fn run(&self, chunks: impl Iterator<Item = Range<u64>>) -> bool {
+        self.run_from(self.code.executable.entry, chunks)
+    }
+
+    fn run_briefly(&self, chunks: impl Iterator<Item = Range<u64>>) -> bool {
+        self.run_from(self.code.executable.brief_entry, chunks)
     }
 }
 

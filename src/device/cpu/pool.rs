@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicPtr, AtomicU8, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 use std::sync::{self, Arc, OnceLock, PoisonError, Weak};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
@@ -13,15 +13,16 @@ const SPIN: Duration = Duration::from_micros(200);
 const TESTS_BETWEEN_YIELDS: usize = 256;
 const STACK_BYTES: usize = 8 << 20;
 
-// The states of a mailbox. The launching thread posts a job, and takes it back unless the helper has started it.
-const IDLE: u8 = 0;
-const POSTED: u8 = 1;
-const RUNNING: u8 = 2;
-/// It is running, and the launching thread sleeps until it has ended.
-const AWAITED: u8 = 3;
-const ENDING: u8 = 4;
+// A posting is the number of its job, and below that how many threads it is for. A claim is that number and a stage.
+const JOB_SHIFT: u32 = 20;
+const BELOW_JOB: u64 = (1 << JOB_SHIFT) - 1;
+const DONE: u64 = 0;
+const RUNNING: u64 = 1;
+/// It is running, and the launching thread sleeps until it is done.
+const AWAITED: u64 = 2;
+const ENDING: u64 = u64::MAX;
 
-/// It takes the number of its thread, which is 0 for the launching one.
+/// It takes the number of a part.
 type Job<'j> = &'j (dyn Fn(usize) + Sync);
 
 /// Tells whether a condition came to hold in a short while.
@@ -40,56 +41,56 @@ fn spin_until(holds: impl Fn() -> bool) -> bool {
     false
 }
 
-/// Each helper has its own cache lines: on one that all shared, 16 threads took turns for longer than a time step lasts.
-///
+/// The latest job in which a helper's part has been taken, by it or by the launching thread. It has its cache lines to
+/// itself: on one that all wrote, 16 threads took turns for longer than a time step lasts.
+#[derive(Default)]
+#[repr(align(128))]
+struct Claim(AtomicU64);
+
+impl Claim {
+    fn take(&self, job: u64, stage: u64) -> bool {
+        self.0.fetch_update(Ordering::AcqRel, Ordering::Acquire, |old| (old < job).then_some(job | stage)).is_ok()
+    }
+
+    fn is_done(&self) -> bool {
+        self.0.load(Ordering::Acquire) & BELOW_JOB == DONE
+    }
+}
+
 /// A process may fork while its helpers fall asleep. So they use none of parking_lot's locks, which sleep in a table that
 /// the child would inherit locked.
 #[derive(Default)]
 #[repr(align(128))]
-struct Mailbox {
-    state: AtomicU8,
-    /// Points to a [`Job`] from its posting until the state is idle again.
+struct Board {
+    posting: AtomicU64,
+    /// Points to a [`Job`] from its posting until all its claims are done.
     job: AtomicPtr<()>,
+    /// By the number of the part, from 1.
+    claims: Vec<Claim>,
     waiter: sync::Mutex<Option<Thread>>,
 }
 
-impl Mailbox {
-    fn change(&self, from: u8, to: u8) -> bool {
-        self.state.compare_exchange(from, to, Ordering::AcqRel, Ordering::Acquire).is_ok()
-    }
-
+impl Board {
     fn serve(&self, number: usize) {
         // A new thread inherits the mode of the one that started it.
-        let _mode = super::DefaultFloatMode::enter();
-        loop {
-            if !spin_until(|| self.state.load(Ordering::Relaxed) != IDLE) {
+        let (claim, mut seen, _mode) = (&self.claims[number - 1], 0, super::DefaultFloatMode::enter());
+        while seen != ENDING {
+            let is_new = || self.posting.load(Ordering::Acquire) != seen;
+            if !spin_until(is_new) {
                 // Earlier jobs have left a token, which would end the sleep at once.
                 thread::park_timeout(Duration::ZERO);
-                if self.state.load(Ordering::Acquire) == IDLE {
+                while !is_new() {
                     thread::park();
                 }
-            } else if self.change(POSTED, RUNNING) {
-                // SAFETY: the job is running, so `Pool::share` has not returned and the job is alive.
+            }
+            seen = self.posting.load(Ordering::Acquire);
+            let job = seen & !BELOW_JOB;
+            if seen != ENDING && (number as u64) < seen & BELOW_JOB && claim.take(job, RUNNING) {
+                // SAFETY: the claim is not done, so `Pool::share` has not returned and its job is alive.
                 unsafe { (*self.job.load(Ordering::Relaxed).cast::<Job>())(number) };
-                if self.state.swap(IDLE, Ordering::AcqRel) == AWAITED {
+                if claim.0.swap(job | DONE, Ordering::AcqRel) == job | AWAITED {
                     self.waiter.lock().unwrap_or_else(PoisonError::into_inner).iter().for_each(Thread::unpark);
                 }
-            } else if self.state.load(Ordering::Relaxed) == ENDING {
-                return;
-            }
-        }
-    }
-
-    /// Takes the job back, or else waits for its end.
-    fn close(&self) {
-        let is_idle = || self.state.load(Ordering::Acquire) == IDLE;
-        if is_idle() || self.change(POSTED, IDLE) || spin_until(is_idle) {
-            return;
-        }
-        *self.waiter.lock().unwrap_or_else(PoisonError::into_inner) = Some(thread::current());
-        if self.change(RUNNING, AWAITED) {
-            while !is_idle() {
-                thread::park();
             }
         }
     }
@@ -110,25 +111,30 @@ pub struct Pool {
     helpers: Mutex<Option<Helpers>>,
 }
 
-struct Helper {
-    mailbox: Arc<Mailbox>,
-    thread: JoinHandle<()>,
-}
-
 struct Helpers {
-    all: Vec<Helper>,
+    board: Arc<Board>,
+    threads: Vec<JoinHandle<()>>,
+    /// The number of the latest job, as a posting has it.
+    job: u64,
     process: u32,
 }
 
 impl Helpers {
     /// If the system refuses a thread, launches make do with fewer.
     fn start(threads: usize) -> Helpers {
+        let threads = threads.min(BELOW_JOB as usize);
+        let board = Arc::new(Board { claims: (1..threads).map(|_| Claim::default()).collect(), ..Board::default() });
         let start = |number: usize| {
-            let (mailbox, builder) = (Arc::<Mailbox>::default(), thread::Builder::new().name(format!("gk-{number}")));
-            let own = mailbox.clone();
-            Some(Helper { thread: builder.stack_size(STACK_BYTES).spawn(move || own.serve(number)).ok()?, mailbox })
+            let (board, builder) = (board.clone(), thread::Builder::new().name(format!("gk-{number}")));
+            builder.stack_size(STACK_BYTES).spawn(move || board.serve(number)).ok()
         };
-        Helpers { all: (1..threads).map_while(start).collect(), process: std::process::id() }
+        Helpers { threads: (1..threads).map_while(start).collect(), board, job: 0, process: std::process::id() }
+    }
+
+    /// It wakes the first `count` helpers.
+    fn post(&self, posting: u64, count: usize) {
+        self.board.posting.store(posting, Ordering::Release);
+        self.threads[..count].iter().for_each(|helper| helper.thread().unpark());
     }
 
     /// A forked child has none of its parent's threads.
@@ -139,32 +145,36 @@ impl Helpers {
 
 impl Drop for Helpers {
     fn drop(&mut self) {
-        let all = std::mem::take(&mut self.all);
         if self.are_inherited() {
-            return std::mem::forget(all);
+            return std::mem::forget(std::mem::take(&mut self.threads));
         }
-        post(&all, ENDING, std::ptr::null_mut());
-        for helper in all {
-            _ = helper.thread.join();
-        }
+        self.post(ENDING, self.threads.len());
+        self.threads.drain(..).for_each(|thread| _ = thread.join());
     }
-}
-
-fn post(helpers: &[Helper], state: u8, job: *mut ()) {
-    for Helper { mailbox, .. } in helpers {
-        mailbox.job.store(job, Ordering::Relaxed);
-        mailbox.state.store(state, Ordering::Release);
-    }
-    // This waits for the stores before it, so it comes after all of them.
-    helpers.iter().for_each(|helper| helper.thread.thread().unpark());
 }
 
 /// Closes the job and waits for its helpers, even if the launching thread unwinds.
-struct Posting<'h>(&'h [Helper]);
+struct Posting<'b> {
+    board: &'b Board,
+    claims: &'b [Claim],
+    job: u64,
+}
 
 impl Drop for Posting<'_> {
     fn drop(&mut self) {
-        self.0.iter().for_each(|helper| helper.mailbox.close());
+        self.claims.iter().for_each(|claim| _ = claim.take(self.job, DONE));
+        // With no branch between the loads, their cache misses overlap.
+        if spin_until(|| self.claims.iter().filter(|claim| !claim.is_done()).count() == 0) {
+            return;
+        }
+        *self.board.waiter.lock().unwrap_or_else(PoisonError::into_inner) = Some(thread::current());
+        for claim in self.claims {
+            let _ =
+                claim.0.compare_exchange(self.job | RUNNING, self.job | AWAITED, Ordering::AcqRel, Ordering::Acquire);
+            while !claim.is_done() {
+                thread::park();
+            }
+        }
     }
 }
 
@@ -194,15 +204,21 @@ impl Pool {
         })
     }
 
-    /// Runs `job` on this thread, and on each other of the first `threads` that comes in time, unless another launch has
-    /// the helpers. It tells whether it did.
-    pub fn share(&self, threads: usize, job: Job) -> bool {
+    /// Runs `job` once for each of so many parts, unless another launch has the helpers. It tells whether it did. Each
+    /// helper runs the part of its number if it comes in time, and this thread runs all others.
+    pub fn share(&self, parts: usize, job: Job) -> bool {
         let Some(mut helpers) = self.helpers.try_lock() else { return false };
         helpers.take_if(|helpers| helpers.are_inherited());
-        let all = &helpers.get_or_insert_with(|| Helpers::start(self.threads())).all;
-        let posting = Posting(&all[..all.len().min(threads - 1)]);
-        post(posting.0, POSTED, std::ptr::from_ref(&job).cast_mut().cast());
+        let helpers = helpers.get_or_insert_with(|| Helpers::start(self.threads()));
+        helpers.job += 1 << JOB_SHIFT;
+        let (board, asked) = (&*helpers.board, helpers.threads.len().min(parts - 1));
+        let posting = Posting { board, claims: &board.claims[..asked], job: helpers.job };
+        board.job.store(std::ptr::from_ref(&job).cast_mut().cast(), Ordering::Relaxed);
+        helpers.post(posting.job | (asked as u64 + 1), asked);
         job(0);
+        // The last helpers are woken last.
+        let is_left = |part: &usize| posting.claims.get(part - 1).is_none_or(|claim| claim.take(posting.job, DONE));
+        (1..parts).rev().filter(is_left).for_each(job);
         true
     }
 }
@@ -228,7 +244,7 @@ mod tests {
     #[test]
     fn a_forked_child_gets_helpers_of_its_own() {
         let pool = Pool::new(Size::Exactly(NonZeroUsize::new(3).unwrap()));
-        *pool.helpers.lock() = Some(Helpers { all: Vec::new(), process: 0 });
+        *pool.helpers.lock() = Some(Helpers { board: Arc::default(), threads: Vec::new(), job: 0, process: 0 });
         let (all, came) = (sync::Barrier::new(3), AtomicUsize::new(0));
         assert!(pool.share(3, &|number| {
             came.fetch_or(1 << number, Ordering::Relaxed);
@@ -250,6 +266,15 @@ mod tests {
             assert_eq!(ended.into_inner(), (1 << threads) - 1);
             thread::sleep(10 * SPIN);
         }
+    }
+
+    #[test]
+    fn each_part_runs_once_whoever_comes() {
+        let (pool, runs) = (Pool::new(Size::Exactly(NonZeroUsize::new(4).unwrap())), [0; 6].map(AtomicUsize::new));
+        for round in 0..60_000 {
+            assert!(pool.share(1 + round % 6, &|part| _ = runs[part].fetch_add(1, Ordering::Relaxed)));
+        }
+        assert_eq!(runs.map(AtomicUsize::into_inner), [60_000, 50_000, 40_000, 30_000, 20_000, 10_000]);
     }
 
     #[test]

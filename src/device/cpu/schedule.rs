@@ -1,7 +1,7 @@
 //! Deals a launch's grains out to threads.
 //!
 //! Each thread starts on the same part of the space at every launch, so that a time step finds its rows in the cache
-//! where the last one left them. A thread that has finished its part steals from the others.
+//! where the last one left them. In a long launch, a thread that has finished its part steals from the others.
 
 use super::pool::Pool;
 use crate::codegen::cpu::LaunchInfo;
@@ -16,8 +16,8 @@ const INSTRUCTION_NANOS: f64 = 0.12;
 const SHARING_NANOS: f64 = 6_000.0;
 /// A launch gets a thread for each so much work.
 const THREAD_NANOS: f64 = SHARING_NANOS / 4.0;
-/// With less work than this for each, helpers steal only from one neighbour. A look at a part costs a cache miss.
-const BRIEF_NANOS: f64 = 30_000.0;
+/// With less work than this for each thread, a launch is *brief*. Nothing is stolen then, which would cost cache misses.
+const BRIEF_NANOS: f64 = 20_000.0;
 /// The least work that is worth taking from a part, and the most between two polls for a stop.
 const CHUNK_NANOS: Range<f64> = 1_500.0..400_000.0;
 
@@ -25,6 +25,11 @@ const CHUNK_NANOS: Range<f64> = 1_500.0..400_000.0;
 pub trait Work: Sync {
     /// Runs chunks until there are no more, or the launch has failed. It tells whether all went well.
     fn run(&self, chunks: impl Iterator<Item = Range<u64>>) -> bool;
+
+    /// The same, for a thread that shares the launch with others, and whose part fits its cache.
+    fn run_briefly(&self, chunks: impl Iterator<Item = Range<u64>>) -> bool {
+        self.run(chunks)
+    }
 }
 
 /// The grains on which one thread starts. It has its cache lines to itself.
@@ -37,10 +42,15 @@ struct Part {
 impl Part {
     /// Splits `grains` into so many parts of about equal length.
     fn split(grains: Range<u64>, count: usize) -> SmallVec<[Part; 4]> {
+        let part = |number| Part::of(&grains, count, number);
+        (0..count).map(part).map(|grains| Part { next: grains.start.into(), grains }).collect()
+    }
+
+    /// The grains of the part of this number.
+    fn of(grains: &Range<u64>, count: usize, number: usize) -> Range<u64> {
         let length = (grains.end - grains.start).div_ceil(count as u64);
-        let start = |number: u64| grains.start.saturating_add(number.saturating_mul(length)).min(grains.end);
-        let part = |number: u64| Part { next: start(number).into(), grains: start(number)..start(number + 1) };
-        (0..count as u64).map(part).collect()
+        let start = |number: usize| grains.start.saturating_add((number as u64).saturating_mul(length)).min(grains.end);
+        start(number)..start(number + 1)
     }
 
     /// Chunks shrink towards the end, so that threads finish together. A thief leaves the last to an owner that has
@@ -54,11 +64,11 @@ impl Part {
     }
 }
 
-/// The chunks for the thread of this number: those of its own part, and then what it can steal from so many others.
-fn chunks(parts: &[Part], thread: usize, victims: usize, sizes: [u64; 2]) -> impl Iterator<Item = Range<u64>> {
+/// The chunks for the thread of this number: those of its own part, and then what it can steal.
+fn chunks(parts: &[Part], thread: usize, sizes: [u64; 2]) -> impl Iterator<Item = Range<u64>> {
     let from =
         move |turn: usize| std::iter::from_fn(move || parts[(thread + turn) % parts.len()].take(sizes, turn > 0));
-    (0..parts.len()).take(1 + victims).flat_map(from)
+    (0..parts.len()).flat_map(from)
 }
 
 pub struct Pace {
@@ -120,11 +130,21 @@ impl Pace {
         let nanos = (grains.end - grains.start) as f64 * grain_nanos;
         let useful = (nanos / THREAD_NANOS) as usize;
         let threads = if self.one_at_a_time { pool.threads() } else { useful.max(2).min(pool.threads()) };
+        let is_even = self.measured.is_none() && !self.one_at_a_time;
+        if is_even && threads > 1 && nanos < BRIEF_NANOS * threads as f64 {
+            let all = grains.clone();
+            let run = move |part| {
+                _ = work.run_briefly(Some(Part::of(&all, threads, part)).into_iter().filter(|it| !it.is_empty()))
+            };
+            if !pool.share(threads, &run) {
+                work.run(std::iter::once(grains));
+            }
+            return threads;
+        }
         let sizes = [CHUNK_NANOS.start, CHUNK_NANOS.end]
             .map(|nanos| if self.one_at_a_time { 1 } else { ((nanos / grain_nanos) as u64).max(1) });
         let parts = Part::split(grains, if self.one_at_a_time { 1 } else { threads });
-        let victims = |thread: usize| if thread > 0 && nanos < BRIEF_NANOS * threads as f64 { 1 } else { threads };
-        let drain = |thread: usize| _ = work.run(chunks(&parts, thread, victims(thread), sizes));
+        let drain = |thread: usize| _ = work.run(chunks(&parts, thread, sizes));
         if threads == 1 {
             drain(0);
             return 1;
@@ -135,11 +155,6 @@ impl Pace {
             if !take().is_some_and(|chunk| work.run(std::iter::once(chunk))) {
                 return threads;
             }
-        }
-        // No owner has started a part from which only thieves have taken.
-        let mut rest = std::iter::from_fn(take).peekable();
-        if rest.peek().is_some() {
-            work.run(rest);
         }
         threads
     }
@@ -152,9 +167,9 @@ mod tests {
     #[test]
     fn a_thread_starts_on_its_own_part_and_then_steals() {
         let parts = Part::split(10..310, 3);
-        let firsts = [2, 0, 1].map(|thread| chunks(&parts, thread, 2, [5, 20]).next());
+        let firsts = [2, 0, 1].map(|thread| chunks(&parts, thread, [5, 20]).next());
         assert_eq!(firsts, [Some(210..230), Some(10..30), Some(110..130)]);
-        let taken: Vec<u64> = chunks(&parts, 1, 2, [5, 20]).flatten().collect();
+        let taken: Vec<u64> = chunks(&parts, 1, [5, 20]).flatten().collect();
         assert!(taken.starts_with(&Vec::from_iter(130..210)) && taken.contains(&230) && taken.contains(&30));
         let left = [0, 2].map(|thread| parts[thread].take([5, 20], false).map(|chunk| chunk.end));
         assert_eq!(left, [Some(110), Some(310)]);

@@ -14,7 +14,7 @@ use super::lockstep::copy_in_step;
 use super::nest::stride_along;
 use crate::diagnostic::{Result, Span};
 use crate::ir::{
-    Builder, CopyMap, Effects, For, Interval, Kernel, Rewrite, Scope, Stmt, Value, WIDEST, copy_statement,
+    Address, Builder, CopyMap, Effects, For, Interval, Kernel, Rewrite, Scope, Stmt, Value, WIDEST, copy_statement,
     count_statements, each_statement,
 };
 use crate::types::Scalar::I64;
@@ -96,7 +96,13 @@ fn guarded_loads<'k>(kernel: &Kernel, branch: &'k Stmt, late: &mut FxHashSet<Val
                 late.extend(statement.result());
             }
         }
-        statements.iter().any(|it| it.address().is_some()).then_some(GuardedLoads { test: *test, outcome, statements })
+        // A constant table is in the cache, and its branch is often a rare one, as for the sine of a large angle.
+        let is_global = |address: &Address| kernel.memory(address.memory).is_global();
+        statements.iter().any(|it| it.address().is_some_and(is_global)).then_some(GuardedLoads {
+            test: *test,
+            outcome,
+            statements,
+        })
     };
     [(true, then), (false, otherwise)].into_iter().filter_map(in_arm).collect()
 }

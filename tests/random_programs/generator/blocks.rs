@@ -16,7 +16,7 @@ pub struct Together {
 
 /// The order of stores does not matter only if all are of one value.
 pub fn atomic_update(op: &str, place: &str, ty: Ty, value: &str) -> String {
-    format!("atomic_{op}(&mut {place}, {});\n", if op == "store" { &types::integer(ty, 7) } else { value })
+    format!("atomic_{op}(&mut {place}, {});\n", if op == "store" { types::integer(ty, 7) } else { value.into() })
 }
 
 impl Generator {

@@ -27,7 +27,7 @@ fn long_batches_hand_over_to_short_ones() {
         "if k + i < n { h = 3 * h + a[k + i]; } else { h -= a[n - 1 - k]; }",
         "if a[k] < n as i32 { h = 3 * h + a[a[k] & 127]; }",
         "if k % 3 == i % 3 { if h > 0 { h ^= a[(h as i64) % n]; } h += a[k]; }",
-        "if i == 77 && k > 64 { h += a[2 * k]; } h ^= a[k];",
+        "h ^= a[k]; if i == 77 && k > 64 { h += a[2 * k]; }",
     ] {
         let rest = format!("for i in 0..m {{ let mut h = b[i]; for k in 0..n {{ {body} }} c[i] = h; }}");
         for len in [0, 1, 7, 64, 77, 139] {
