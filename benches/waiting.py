@@ -126,7 +126,10 @@ def decode(gk: Path, folder: Path) -> None:
             likeliest.item()
 
     other = min(seconds(run) for _ in range(RUNS)) / TOKENS
-    for fused, title, target in ("true", "a token of GPT-2 small, f32", 1.2), ("false", "the same, by the example", None):
+    for fused, title, target in (
+        ("true", "a token of GPT-2 small, f32", 1.2),
+        ("false", "the same, by the example", None),
+    ):
         settings = f"folder={folder}", f"depth={LAYERS}", f"fused={fused}"
         own = float(output(gk, "run", workload("decode"), "--device", "cuda", *settings))
         np.testing.assert_allclose(np.load(folder / "result.npy"), logits.cpu().numpy(), atol=1e-3)
