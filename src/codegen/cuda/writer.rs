@@ -420,6 +420,9 @@ impl<'k> Writer<'k> {
     pub fn statement(&mut self, statement: &'k Stmt) {
         let (graph, role) = (&self.kernel.graph, self.label_prefix());
         let in_memory = |value: &Value| if graph.ty(*value) == Scalar::Bool { Scalar::U8 } else { graph.ty(*value) };
+        let store = |writer: &mut Self, address: &Address, value: &Value| {
+            emit!(writer, "*({}*)({}) = {};", in_memory(value), writer.address(address), writer.name(*value))
+        };
         if let Stmt::Load(value, _) | Stmt::Store(_, value) = statement {
             self.widest = self.widest.max(graph.ty(*value).size());
         }
@@ -430,11 +433,9 @@ impl<'k> Writer<'k> {
             Stmt::Load(value, address) => {
                 self.define(*value, &format!("*(const {}*)({})", in_memory(value), self.address(address)))
             }
-            Stmt::Store(address, value) => {
-                emit!(self, "*({}*)({}) = {};", in_memory(value), self.address(address), self.name(*value))
-            }
+            Stmt::Store(address, value) => store(self, address, value),
             Stmt::Atomic { result, address, operand, .. } if !self.communicates => {
-                emit!(self, "*({}*)({}) = {};", in_memory(operand), self.address(address), self.name(*operand));
+                store(self, address, operand);
                 self.define(*result, &self.name(*operand));
             }
             Stmt::Atomic { result, op, address, operand, expected } => {

@@ -242,9 +242,10 @@ mod tests {
     use std::sync::atomic::AtomicUsize;
 
     #[test]
-    fn a_forked_child_gets_helpers_of_its_own() {
-        let pool = Pool::new(Size::Exactly(NonZeroUsize::new(3).unwrap()));
-        *pool.helpers.lock() = Some(Helpers { board: Arc::default(), threads: Vec::new(), job: 0, process: 0 });
+    fn a_forked_child_leaves_a_locked_board_and_gets_helpers_of_its_own() {
+        let (pool, inherited) = (Pool::new(Size::Exactly(NonZeroUsize::new(3).unwrap())), Arc::<Board>::default());
+        std::mem::forget(inherited.waiter.lock());
+        *pool.helpers.lock() = Some(Helpers { board: inherited, threads: Vec::new(), job: 0, process: 0 });
         let (all, came) = (sync::Barrier::new(3), AtomicUsize::new(0));
         assert!(pool.share(3, &|number| {
             came.fetch_or(1 << number, Ordering::Relaxed);

@@ -86,7 +86,8 @@ impl Command {
             match self {
                 Command::Launch(launch) => launch.with_node(|node| {
                     let KernelNode { function, grid, block, shared_bytes, parameters, .. } = *node;
-                    let (attributes, attribute_count) = (&raw const STARTS_EARLY, launch.function.starts_early.into());
+                    let (attributes, attribute_count) =
+                        (&raw const STARTS_EARLY, launch.function.starts_early().into());
                     let config = LaunchConfig { grid, block, shared_bytes, stream, attributes, attribute_count };
                     DRIVER.cuLaunchKernelEx(&config, function, parameters, std::ptr::null_mut())
                 }),

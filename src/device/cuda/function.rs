@@ -51,7 +51,6 @@ pub struct Function {
     entry: CString,
     dynamic_shared: bool,
     registers: Option<usize>,
-    pub starts_early: bool,
 }
 
 impl Function {
@@ -71,12 +70,17 @@ impl Function {
             entry: CString::new(program.entry.as_str()).ok().or_bug("a kernel's name holds a zero byte"),
             dynamic_shared: program.dynamic_shared,
             registers: program.registers,
-            starts_early: toolchain.target.starts_early,
         });
         let mut functions = toolchain.functions.lock();
         functions.retain(|_, known| known.strong_count() > 0);
         functions.insert(name, Arc::downgrade(&function));
         function
+    }
+
+    /// Whether its code waits for the launch before it, and so may start while that one ends.
+    #[inline]
+    pub fn starts_early(&self) -> bool {
+        self.source.toolchain.target.starts_early
     }
 
     /// `None` until it is loaded.

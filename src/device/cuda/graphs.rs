@@ -73,7 +73,7 @@ impl Graph {
             let mut nodes: Vec<(Handle, Command)> = Vec::new();
             for command in commands {
                 let overlaps = |(_, before): &&(Handle, Command)| {
-                    before.function().is_some() && command.function().is_some_and(|function| function.starts_early)
+                    before.function().is_some() && command.function().is_some_and(|function| function.starts_early())
                 };
                 let overlapped = nodes.last().filter(overlaps).map(|(node, _)| *node);
                 let awaited = nodes.last().filter(|_| overlapped.is_none());

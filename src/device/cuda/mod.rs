@@ -30,7 +30,7 @@ pub use search::add_package_folders;
 use super::{Budget, Capture, Code, Device, Event, Observer, Stopwatch, StreamId};
 use crate::codegen::cuda::generate;
 use crate::diagnostic::{Diagnostic, ErrorKind, Result};
-use crate::ir::{Kernel, Tiling};
+use crate::ir::Kernel;
 use bindings::*;
 use commands::Command;
 use context::{Context, CudaEvent, Current, RelaxedCapture};
@@ -136,10 +136,7 @@ fn allocated(address: Result<u64, Failure>) -> Result<Option<u64>> {
 impl Device for Cuda {
     fn compile(&self, kernel: &Kernel, cancel: &AtomicBool) -> Result<Arc<dyn Code>> {
         let (context, toolchain) = (self.context()?, &self.toolchain);
-        let tilings = match self.tuning {
-            Tuning::Arbitrary => vec![Tiling::arbitrary(kernel)],
-            Tuning::On | Tuning::Off => Tiling::candidates(kernel),
-        };
+        let tilings = self.tuning.tilings(kernel);
         if let [tiling] = tilings[..] {
             let program = generate(kernel, tiling, &toolchain.target, cancel)?;
             return Ok(Arc::new(code::Module::new(context, toolchain, program, kernel.sites.clone())));

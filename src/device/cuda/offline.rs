@@ -2,10 +2,10 @@
 
 use super::driver::Version;
 use super::nvrtc::{Compiler, Format, HOPPER, MAX_PARAMETERS};
-use super::switches::{Tuning, tensor_cores, tuning};
+use super::switches::{tensor_cores, tuning};
 use crate::codegen::cuda::{CudaSource, Target, TensorCores, generate};
 use crate::diagnostic::Result;
-use crate::ir::{Kernel, Tiling};
+use crate::ir::Kernel;
 use std::sync::atomic::AtomicBool;
 
 const TYPICAL_GPU: Version = HOPPER;
@@ -19,13 +19,7 @@ pub fn source(optimised: &Kernel, cancel: &AtomicBool) -> Result<CudaSource> {
     let tensor_cores = tensor_cores(TensorCores::Pipelined)?;
     let target =
         Target { max_parameters: MAX_PARAMETERS, shared_bytes: SHARED_BYTES, starts_early: true, tensor_cores };
-    let is_arbitrary = tuning()? == Tuning::Arbitrary;
-    generate(
-        optimised,
-        if is_arbitrary { Tiling::arbitrary(optimised) } else { Tiling::candidates(optimised)[0] },
-        &target,
-        cancel,
-    )
+    generate(optimised, tuning()?.tilings(optimised)[0], &target, cancel)
 }
 
 pub fn ptx(source: &str) -> Result<String> {

@@ -3,6 +3,7 @@
 use super::errors::CudaError;
 use crate::codegen::cuda::TensorCores;
 use crate::diagnostic::Result;
+use crate::ir::{Kernel, Tiling};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tuning {
@@ -10,6 +11,16 @@ pub enum Tuning {
     Off,
     /// For contributors: each kernel gets an arbitrary one of its candidates.
     Arbitrary,
+}
+
+impl Tuning {
+    /// The tilings that a kernel may have, of which the first is the usual one.
+    pub fn tilings(self, kernel: &Kernel) -> Vec<Tiling> {
+        match self {
+            Tuning::Arbitrary => vec![Tiling::arbitrary(kernel)],
+            Tuning::On | Tuning::Off => Tiling::candidates(kernel),
+        }
+    }
 }
 
 fn switch<T: Copy>(name: &'static str, default: T, choices: &[(&'static str, T)]) -> Result<T> {

@@ -86,10 +86,12 @@ fn is_movable(kernel: &Kernel, statement: &Stmt) -> bool {
 /// Those of a branch whose test is early.
 fn guarded_loads<'k>(kernel: &Kernel, branch: &'k Stmt, late: &mut FxHashSet<Value>) -> Vec<GuardedLoads<'k>> {
     let Stmt::If { test, then, otherwise, .. } = branch else { return vec![] };
-    let is_late = late.contains(test);
+    if late.contains(test) {
+        return vec![];
+    }
     let in_arm = |(outcome, arm): (bool, &'k Vec<Stmt>)| {
         let mut statements = Vec::new();
-        for statement in arm.iter().take_while(|statement| !is_late && !may_end(statement)) {
+        for statement in arm.iter().take_while(|statement| !may_end(statement)) {
             if is_movable(kernel, statement) && !uses_any(kernel, statement, late) {
                 statements.push(statement);
             } else {
