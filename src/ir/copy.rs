@@ -168,6 +168,15 @@ pub trait Rewrite<'k>: Sized {
     }
 }
 
+/// A pass that changes nothing by itself.
+pub struct Copier<'k>(pub Builder, pub CopyMap<'k>);
+
+impl<'k> Rewrite<'k> for Copier<'k> {
+    fn parts(&mut self) -> (&mut Builder, &mut CopyMap<'k>) {
+        (&mut self.0, &mut self.1)
+    }
+}
+
 pub fn copy_value<'k>(pass: &mut impl Rewrite<'k>, old: Value) -> Value {
     let graph = &pass.parts().1.from.graph;
     match graph.op(old) {

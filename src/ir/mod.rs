@@ -43,16 +43,18 @@ mod statement;
 mod tiles;
 mod uniformity;
 mod verify;
+mod zeroing;
 
 pub use affine::gcd;
 pub use builder::{Builder, Effects};
+use copy::Copier;
 pub use copy::{CopyMap, Rewrite, copy_value};
 pub use graph::{Graph, Op, Stage, Value};
 pub use interval::Interval;
 pub use liveness::{Live, VarSet, live_variables, remove_dead_code};
 pub use passes::{
     Batches, LONGEST_RUN, MAX_Y, Nest, Order, POINTS_FOR_ROWS, POINTS_FOR_TILES, Tally, Tiling, batch_flat,
-    find_tallies, legalise, promote_locals, remove_index_checks, reshape_for_gpu,
+    find_tallies, legalise, promote_locals, remove_index_checks, reshape_for_cpu, reshape_for_gpu,
 };
 pub use plan::{Plan, optimise_unspecialised};
 pub use prologue::Prologue;
@@ -64,6 +66,7 @@ pub use statement::{
 pub use tiles::{Factor, Product, Tile, TileOp};
 pub use uniformity::check_uniformity;
 pub use verify::Legal;
+pub use zeroing::to_be_zeroed;
 
 use crate::diagnostic::{Result, Span};
 use crate::types::arithmetic::Atomic;

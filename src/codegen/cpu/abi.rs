@@ -77,7 +77,7 @@ impl Outcome {
 
 pub const SCRATCH_ALIGN: usize = 64;
 /// Local and shared memory have this much scratch on either side, so a masked access may span idle lanes there.
-pub const MARGIN: usize = 1024;
+pub const MARGIN: usize = 4096;
 
 /// Where things lie in a context's words and in a worker's scratch.
 #[derive(Clone)]

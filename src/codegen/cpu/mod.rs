@@ -7,6 +7,7 @@
 pub mod abi;
 mod access;
 mod bundles;
+mod coalesce;
 mod cost;
 mod divergence;
 mod emit;

@@ -33,7 +33,9 @@ pub fn streaming(kernel: &Kernel) -> FxHashMap<*const Address, i64> {
 }
 
 fn distance(kernel: &Kernel, address: &Address, around: Option<&For>) -> Option<i64> {
-    let (graph, Some(counted)) = (&kernel.graph, around) else { return Some(DISTANCE) };
+    let (graph, Some(counted)) = (&kernel.graph, around) else {
+        return Some(between_blocks(kernel, address).unwrap_or(DISTANCE));
+    };
     let iterations_apart = i128::from(graph.affine(address.index).factor(counted.index)) * i128::from(address.scale);
     let bytes = graph.number(counted.step)?.checked_mul(iterations_apart)?;
     if (LINE.into()..=DISTANCE.into()).contains(&bytes) {
@@ -41,4 +43,12 @@ fn distance(kernel: &Kernel, address: &Address, around: Option<&For>) -> Option<
     }
     let is_wide = kernel.space.threads.is_some_and(|(_, threads)| threads as i64 * address.scale > IN_STRIP);
     (is_wide && graph.trip_range(counted).high <= STRIP_ROWS).then_some(IN_STRIP)
+}
+
+/// A block that reads a tile of several rows moves along each by only the tile's width, so the same number of bytes is not as far ahead.
+fn between_blocks(kernel: &Kernel, address: &Address) -> Option<i64> {
+    let ((_, threads), last) = kernel.space.threads.zip(kernel.space.axes.last())?;
+    let step = kernel.graph.affine(address.index).factor(last.index).checked_mul(address.scale)?;
+    let bytes = (threads as i64).checked_mul(address.scale)?;
+    (1..bytes).contains(&step).then(|| (i128::from(DISTANCE) * i128::from(step) / i128::from(bytes)) as i64)
 }

@@ -15,7 +15,7 @@ use std::collections::BTreeSet;
 
 /// A condition of more comparisons than this is computed once.
 const MAX_COMPARISONS: usize = 8;
-const MAX_FORMULA_DEPTH: u32 = 3;
+const MAX_FORMULA_DEPTH: u32 = 6;
 
 #[derive(Default)]
 pub struct Rematerialised {

@@ -41,6 +41,11 @@ impl Shape {
         if let Shape::Linear { zeros, .. } = self { zeros } else { 0 }
     }
 
+    /// Whether the base has none of these bits.
+    pub fn lacks_bits(self, bits: u64) -> bool {
+        u64::BITS - bits.leading_zeros() <= self.zeros()
+    }
+
     pub fn is_uniform(self) -> bool {
         self.stride() == Some(0)
     }

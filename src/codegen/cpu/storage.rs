@@ -1,6 +1,7 @@
 //! What a block's threads keep in the scratch from one region to the next.
 
 use super::abi::Layout;
+use super::coalesce::held_by_variables;
 use super::divergence::Divergence;
 use super::flow::Flow;
 use super::regions::{Region, Regions, Step, each_step};
@@ -14,6 +15,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 #[derive(Default)]
 pub struct Storage {
     pub values: FxHashMap<Value, usize>,
+    /// Those of the values whose array is a variable's, and which so need no store.
+    pub coalesced: FxHashSet<Value>,
     pub variables: FxHashMap<Var, usize>,
     /// An `i32` for each thread: 0 while it runs, or one more than the label where it is parked.
     pub parked: usize,
@@ -69,6 +72,11 @@ impl Region<'_> {
 }
 
 impl Storage {
+    /// The array to which a value's definition stores it.
+    pub fn own_array(&self, value: Value) -> Option<usize> {
+        self.values.get(&value).copied().filter(|_| !self.coalesced.contains(&value))
+    }
+
     pub fn new(
         kernel: &Kernel,
         flow: &Flow,
@@ -104,13 +112,19 @@ impl Storage {
         });
         let mut storage = Storage { parked: layout.reserve(4 * threads), ..Storage::default() };
         let mut array = |ty: Scalar| layout.reserve(lane_bytes(ty) * threads);
+        for variable in variables.into_iter().filter(|variable| regions.per_thread.contains(variable)) {
+            storage.variables.entry(variable).or_insert_with(|| array(kernel.variables[variable.index()]));
+        }
+        let holders = held_by_variables(kernel, flow, remat);
         for value in
             values.into_iter().filter(|value| !kernel.graph.is_invariant(*value) && !regions.once.contains(value))
         {
-            storage.values.entry(value).or_insert_with(|| array(kernel.graph.ty(value)));
-        }
-        for variable in variables.into_iter().filter(|variable| regions.per_thread.contains(variable)) {
-            storage.variables.entry(variable).or_insert_with(|| array(kernel.variables[variable.index()]));
+            let shared = holders.get(&value).and_then(|variable| storage.variables.get(variable));
+            storage.coalesced.extend(shared.map(|_| value));
+            storage
+                .values
+                .entry(value)
+                .or_insert_with(|| shared.map_or_else(|| array(kernel.graph.ty(value)), |it| *it));
         }
         storage
     }

@@ -5,7 +5,6 @@ mod expr;
 mod tiles;
 mod wide;
 mod writer;
-mod zeroing;
 
 use crate::diagnostic::Result;
 use crate::ir::{self, Kernel, Memory, Prologue, SharedLayout, Stmt, Tiling, Value};

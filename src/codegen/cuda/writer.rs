@@ -3,7 +3,7 @@
 use super::expr::{self, from_bits, to_bits, word};
 use super::tiles::{self, TensorCores, TilePlan, TileState};
 use super::wide::{WideAccess, WideAccesses};
-use super::{FLAT_BLOCK, Target, atomics, zeroing};
+use super::{FLAT_BLOCK, Target, atomics};
 use crate::diagnostic::{bug, with_stack};
 use crate::ir::{
     Address, Batches, Interval, Legal, MemoryId, MemoryKind, Op, Report, SMALL, Scope, SharedLayout, SharedSize, Stmt,
@@ -258,7 +258,7 @@ impl<'k> Writer<'k> {
         emit!(self, "const u32 lanes = {thread} < {in_whole_warps} ? ~0u : {last_warp:#x}u;");
         let range =
             |(id, bytes): (MemoryId, usize)| (format!("m{}", id.0), 0, bytes.next_multiple_of(WIDEST).to_string());
-        let mut zeroed: Vec<_> = zeroing::to_be_zeroed(kernel, count).into_iter().map(range).collect();
+        let mut zeroed: Vec<_> = crate::ir::to_be_zeroed(kernel, count).into_iter().map(range).collect();
         zeroed.extend((!layout.sized.is_empty()).then(|| ("area".into(), layout.fixed_bytes, "shared_bytes".into())));
         for (memory, start, end) in &zeroed {
             let byte = format!("at + {WIDEST} * {thread}");

@@ -72,6 +72,8 @@ impl Device for Cpu {
         } else {
             kernel
         };
+        let reshaped = ir::reshape_for_cpu(kernel, cancel)?;
+        let kernel = reshaped.as_ref().unwrap_or(kernel);
         let (batched, target) = (ir::batch_flat(kernel, cancel)?, self.target.clone());
         let plain = Compiled::new(batched.as_ref().unwrap_or(kernel), &target, self.pool.clone(), cancel)?;
         let (is_eager, tallies) = (is_set("GK_REORDER"), ir::find_tallies(kernel));
@@ -102,6 +104,8 @@ pub fn compile_serial(raw: &Kernel, cancel: &AtomicBool) -> Result<Arc<dyn Code>
 
 /// The instructions that this machine would run for an optimised kernel.
 pub fn assembly(kernel: &Kernel, cancel: &AtomicBool) -> Result<String> {
+    let reshaped = ir::reshape_for_cpu(kernel, cancel)?;
+    let kernel = reshaped.as_ref().unwrap_or(kernel);
     let (target, batched) = (host_target(None)?, ir::batch_flat(kernel, cancel)?);
     jit::listing(
         codegen::generate(&ir::legalise(batched.as_ref().unwrap_or(kernel), cancel)?, &target, cancel)?.0,

@@ -15,7 +15,7 @@ use crate::types::arithmetic::{Binary, Compare};
 use std::sync::atomic::AtomicBool;
 
 /// Bounds within this cannot wrap when a chunk is added.
-const BOUNDS: Interval = Interval::new(-1 << 50, 1 << 50);
+pub const BOUNDS: Interval = Interval::new(-1 << 50, 1 << 50);
 const STEPS: std::ops::RangeInclusive<i128> = 1..=1 << 16;
 
 #[derive(Clone, Copy, PartialEq)]

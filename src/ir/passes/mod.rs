@@ -1,8 +1,11 @@
 //! The passes. Each takes a kernel, and gives one with the same meaning.
 
+mod accumulators;
 mod alignment;
 mod batch;
 mod blocking;
+mod delinearise;
+mod grid_stride;
 mod halves;
 mod interior;
 mod jumps;
@@ -45,4 +48,10 @@ pub fn reshape_for_gpu(kernel: &Kernel, tiling: Tiling, cancel: &AtomicBool) -> 
     let batched = batches.then(|| batch::batch_loops(kernel, tiling.batches, cancel)).transpose()?;
     let kernel = batched.as_ref().unwrap_or(kernel);
     tile::tile(sink::sink_stores(kernel).as_ref().unwrap_or(kernel), tiling, cancel)
+}
+
+/// Prepares an optimised kernel's loops for a CPU. `None` if they are as they should be.
+pub fn reshape_for_cpu(kernel: &Kernel, cancel: &AtomicBool) -> Result<Option<Kernel>> {
+    let promoted = accumulators::promote_accumulators(kernel, cancel)?;
+    Ok(grid_stride::join_grid_strides(promoted.as_ref().unwrap_or(kernel), cancel)?.or(promoted))
 }

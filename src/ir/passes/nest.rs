@@ -1,5 +1,5 @@
-//! Chooses how a CPU runs a large launch: which axis its lanes follow, how its loops are blocked, and whether its inner blocks
-//! get code of their own.
+//! Chooses how a CPU runs a large launch: which axis its lanes follow, how its loops are blocked, whether its inner blocks
+//! get code of their own, and whether an axis is split into rows.
 //!
 //! ```text
 //! for i in 0..m, j in 0..n { b[j, i] = a[j, i] }                     →    lanes along i
@@ -9,8 +9,9 @@
 
 use super::batch::batch_row_walks;
 use super::blocking::{Blocking, block_loops, spine};
+use super::delinearise::{delinearise, row_length};
 use super::interior::{Edge, edges, split_interior};
-use crate::diagnostic::{Result, with_stack};
+use crate::diagnostic::{OrBug, Result, with_stack};
 use crate::ir::{Address, For, Kernel, Prologue, SMALL, Stmt, Value, count_statements, each_statement};
 use crate::types::Scalar;
 use smallvec::SmallVec;
@@ -41,6 +42,7 @@ pub enum Order {
     Interchanged,
     Blocked(Blocking),
     InteriorApart,
+    InRows,
 }
 
 /// A kernel that a large launch should run in another order.
@@ -50,7 +52,9 @@ pub struct Nest {
     is_interchanged: bool,
     walk: Option<Walk>,
     edges: Vec<Edge>,
-    /// It gives the count of each axis, and then the bounds of the walk.
+    /// What the last axis's index is divided by.
+    row: Option<Value>,
+    /// It gives the count of each axis, and then the bounds of the walk or the length of the row.
     sizes: Prologue,
     is_forced: bool,
 }
@@ -137,18 +141,19 @@ impl Nest {
         if count_statements(&kernel.body) > MAX_SIZES[0] || kernel.contains(is_unusual) {
             return None;
         } else if kernel.space.threads.is_none() {
-            return Nest::of_flat(kernel, is_forced);
+            let in_rows = || row_length(kernel).map(|row| Nest::new(kernel.clone(), None, Some(row), is_forced));
+            return Nest::of_flat(kernel, is_forced).or_else(in_rows);
         }
         // A single guard costs little as it is.
         let edges = Some(edges(kernel)).filter(|edges| edges.len() > usize::from(!is_forced))?;
-        Some(Nest { edges, ..Nest::new(kernel.clone(), None, is_forced) })
+        Some(Nest { edges, ..Nest::new(kernel.clone(), None, None, is_forced) })
     }
 
-    fn new(kernel: Kernel, walk: Option<Walk>, is_forced: bool) -> Nest {
+    fn new(kernel: Kernel, walk: Option<Walk>, row: Option<Value>, is_forced: bool) -> Nest {
         let counts = kernel.space.axes.iter().map(|axis| axis.count);
-        let sizes =
-            Prologue::new(&kernel.graph, &Vec::from_iter(counts.chain(walk.iter().flat_map(|walk| walk.bounds))));
-        Nest { kernel, is_interchanged: false, walk, edges: Vec::new(), sizes, is_forced }
+        let others = walk.iter().flat_map(|walk| walk.bounds).chain(row);
+        let sizes = Prologue::new(&kernel.graph, &Vec::from_iter(counts.chain(others)));
+        Nest { kernel, is_interchanged: false, walk, edges: Vec::new(), row, sizes, is_forced }
     }
 
     fn of_flat(kernel: &Kernel, is_forced: bool) -> Option<Nest> {
@@ -171,7 +176,7 @@ impl Nest {
         let walk =
             loops.into_iter().filter(|_| is_blockable).find_map(|counted| walk_of(&reordered, counted, is_forced));
         (best != last || walk.is_some())
-            .then(|| Nest { is_interchanged: best != last, ..Nest::new(reordered, walk, is_forced) })
+            .then(|| Nest { is_interchanged: best != last, ..Nest::new(reordered, walk, None, is_forced) })
     }
 
     /// The order for a launch on so many threads, unless the plain one is as good, and the launch's points times iterations.
@@ -188,6 +193,9 @@ impl Nest {
         let order = match &self.walk {
             _ if work < SOME_WORK => return None,
             _ if !self.edges.is_empty() => Order::InteriorApart,
+            _ if let &[width] = bounds => {
+                (if self.is_forced { 1 } else { LONG }..=columns).contains(&width).then_some(Order::InRows)?
+            }
             Some(walk) if self.is_forced => {
                 let (band, jam) = if walk.rows_share { (2, 1 + usize::from(walk.jams)) } else { (1, 1) };
                 Order::Blocked(Blocking { columns: 16, band, jam, chunk: 3 })
@@ -201,8 +209,10 @@ impl Nest {
     }
 
     pub fn reordered(&self, order: Order, cancel: &AtomicBool) -> Result<Kernel> {
+        let batched = |kernel: Kernel| Ok(batch_flat(&kernel, cancel)?.unwrap_or(kernel));
         let blocking = match order {
-            Order::Interchanged => return Ok(batch_flat(&self.kernel, cancel)?.unwrap_or_else(|| self.kernel.clone())),
+            Order::Interchanged => return batched(self.kernel.clone()),
+            Order::InRows => return batched(delinearise(&self.kernel, self.row.or_bug("a nest has no row"), cancel)?),
             Order::InteriorApart => return split_interior(&self.kernel, &self.edges, cancel),
             Order::Blocked(blocking) => blocking,
         };
@@ -220,6 +230,7 @@ impl Nest {
         });
         let interchanged = self.is_interchanged.then_some("with lanes along another axis");
         let apart = (!self.edges.is_empty()).then_some("with no tests for edges in the inner blocks");
-        Vec::from_iter([interchanged, blocked, apart].into_iter().flatten()).join(", ")
+        let in_rows = self.row.map(|_| "in rows, with no division of the index");
+        Vec::from_iter([interchanged, blocked, apart, in_rows].into_iter().flatten()).join(", ")
     }
 }

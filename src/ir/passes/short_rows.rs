@@ -8,7 +8,7 @@
 //! Merging turns any other access into a gather, so a small kernel that has one is unrolled over the row instead.
 
 use crate::diagnostic::Result;
-use crate::ir::{Axis, Builder, CopyMap, Kernel, Rewrite, SMALL, Space, each_statement};
+use crate::ir::{Axis, Builder, Copier, CopyMap, Kernel, Rewrite, SMALL, Space, each_statement};
 use crate::types::Scalar;
 use crate::types::arithmetic::Binary;
 use std::ops::RangeInclusive;
@@ -22,14 +22,6 @@ const LIGHT: (usize, i64) = (16, 128);
 enum Strategy {
     Merge,
     Unroll,
-}
-
-struct Copier<'k>(Builder, CopyMap<'k>);
-
-impl<'k> Rewrite<'k> for Copier<'k> {
-    fn parts(&mut self) -> (&mut Builder, &mut CopyMap<'k>) {
-        (&mut self.0, &mut self.1)
-    }
 }
 
 fn best_strategy(kernel: &Kernel, [rows, columns]: &[Axis; 2], width: i64) -> Option<Strategy> {

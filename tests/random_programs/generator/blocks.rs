@@ -38,8 +38,20 @@ impl Generator {
             11 if together.in_loop => {
                 format!("if {} {{ {}; }}\n", self.uniform_test(together), self.dice.pick(&["break", "continue"]))
             }
+            12 if self.scope.loops < 2 => self.scoped(|own| own.grid_stride(together.threads)),
             _ => self.statement(2),
         }
+    }
+
+    fn grid_stride(&mut self, threads: usize) -> String {
+        let (name, rounds, short) = (self.name("j"), self.dice.below(4), self.small());
+        self.declare_index(&name, None);
+        (self.scope.loops, self.loops) = (self.scope.loops + 1, self.loops + 1);
+        let body = hashed(&name, "i64") + &self.statements(1 + self.dice.below(2), 1);
+        format!(
+            "for {name} in b0 * {threads} + t..n0 * {} - {short} % 64 step n0 * {threads} {{\n{body}}}\n",
+            rounds * threads
+        )
     }
 
     fn uniform_test(&mut self, together: Together) -> String {
@@ -70,14 +82,15 @@ impl Generator {
     fn through_shared(&mut self, threads: usize) -> String {
         let (name, atomic) = (self.name("s"), self.dice.percent(30));
         let (ty, access) = if atomic { self.atomic() } else { (types::any(&self.dice), Access::Own) };
-        let len = if atomic { 1 + self.dice.below(40) } else { threads + self.dice.pick(&[0, 0, 1, 7]) };
+        let stride = if threads <= 64 && types::is_integer(ty) { self.dice.pick(&[1, 1, 2, 3, 17]) } else { 1 };
+        let len = if atomic { 1 + self.dice.below(40) } else { stride * threads + self.dice.pick(&[0, 0, 1, 7]) };
         let view = View { name: name.clone(), ty, extents: vec![format!("{len}i64")], access };
         let value = self.expression(ty, 2);
         let write = match (access, self.dice.below(4)) {
             (Access::Atomic(op), _) => {
                 atomic_update(op, &format!("{name}[{}]", self.confined(&view.extents[0], 1)), ty, &value)
             }
-            (_, 0) => format!("if {} {{ {name}[thread()] = {value}; }}\n", self.condition(1)),
+            (_, 0) => format!("if {} {{ {name}[{stride} * thread()] = {value}; }}\n", self.condition(1)),
             (_, 1) => format!("for at in thread()..{len} step {threads} {{ {name}[at] = {value}; }}\n"),
             (_, 2) => format!("{name}[{} - thread()] = {value};\n", len - usize::from(!self.is_risky())),
             _ => format!("{name}[t] = {value};\n"),

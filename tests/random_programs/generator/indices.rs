@@ -93,6 +93,16 @@ impl Generator {
                 format!("((({a} as {narrow}) {op} ({b} as {narrow})) as i64)")
             }
             26 => format!("((({a} as {narrow}) {} {}) as i64)", self.dice.pick(&["/", "%"]), self.divisor(narrow, 0)),
+            29 if let Some((point, _)) = self.choose(&self.scope.indices, |(name, _)| name.starts_with('i')) => {
+                let [width, height] =
+                    [0, 1].map(|_| format!("max({}, 1)", self.dice.pick(&["n0", "q", "p0 & 7", "3"])));
+                let parts = [
+                    format!("{point} % {width}"),
+                    format!("{point} / {width}"),
+                    format!("{point} / ({width} * {height})"),
+                ];
+                format!("({} - {})", self.dice.pick(&parts), self.dice.pick(&parts))
+            }
             30 => format!("({a} + {} as i64)", self.condition(0)),
             27 | 31 | 32 => format!("(if {} {{ {a} }} else {{ {} }})", self.condition(0), self.index(depth)),
             28 if let Some(load) = self.load(narrow, 0) => format!("({load} as i64)"),
@@ -102,7 +112,8 @@ impl Generator {
     }
 
     fn index_divisor(&mut self) -> String {
-        match self.dice.below(3) {
+        match self.dice.below(4) {
+            1 => format!("(1i64 << ({} & 3))", self.index(0)),
             0 if self.is_risky() => self.index(0),
             0 => format!("max({}, 1)", self.index(0)),
             _ => self.constant(),

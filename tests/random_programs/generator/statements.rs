@@ -229,14 +229,17 @@ impl Generator {
         }
     }
 
-    /// A loop with no jumps that sums what it loads.
+    /// A loop with no jumps that sums what it loads, in a variable or in memory.
     fn reduction(&mut self) -> String {
         let ty = self.choose(&self.scope.views, |it| it.access == Access::Read).map_or("i64", |view| view.ty);
         let (total, start) = (self.name("v"), types::literal(&self.dice, ty));
+        let cell =
+            self.choose(&self.scope.variables, |it| it.mutable && it.name.contains('[') && self.dice.percent(50));
+        let (place, place_type) = cell.map_or((total.clone(), ty), |cell| (cell.name, cell.ty));
         let repetition = self.scoped(|own| {
             own.loops += 1;
             let (clause, test, read) = (own.clause(), own.dice.percent(25).then(|| own.condition(1)), own.read());
-            let body = format!("{read}{}{}", own.statement(0), own.update(&total, ty));
+            let body = format!("{read}{}{}", own.statement(0), own.update(&place, place_type));
             format!("for {clause} {{\n{}}}\n", test.map_or(body.clone(), |test| format!("if {test} {{\n{body}}}\n")))
         });
         self.declare(&total, ty, true);

@@ -115,7 +115,11 @@ impl Simd<'_> {
                 }
                 self.ins().ishl(a, count)
             }
-            Binary::Add => self.ins().iadd(a, b),
+            Binary::Add => match [a, b].map(|piece| self.known(piece)) {
+                [_, Some(number)] => self.plus(a, number),
+                [Some(number), _] => self.plus(b, number),
+                _ => self.ins().iadd(a, b),
+            },
             Binary::Sub => self.ins().isub(a, b),
             Binary::Mul => match known {
                 Some(factor) => self.times(a, factor as i64),

@@ -8,7 +8,7 @@ use super::values::Held;
 use crate::codegen::cpu::regions::{Control, Region, Regions, Step};
 use crate::codegen::cpu::shape::Shape;
 use crate::diagnostic::{OrBug, bug, with_stack};
-use crate::ir::{Label, Op, SharedLayout, Stmt, Tile, Value};
+use crate::ir::{Label, Op, SharedLayout, Stmt, Tile, Value, to_be_zeroed};
 use crate::types::Scalar;
 use crate::types::arithmetic::Compare;
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -59,19 +59,25 @@ impl<'a> Emitter<'a> {
         }
     }
 
+    /// Zeroes shared memory from the first that may be read before it is written.
+    fn zero_shared(&mut self, plan: &BlockPlan) {
+        // The last stores may run into the margin after shared memory.
+        const STRIDE: usize = 8 * SharedLayout::ALIGN;
+        let (shared, zeroed) = (self.kernel.shared_layout(), to_be_zeroed(self.kernel, plan.threads));
+        let fixed = shared.fixed.iter().find(|(memory, _)| zeroed.first().is_some_and(|(first, _)| first == memory));
+        let sized = (!shared.sized.is_empty()).then_some(shared.fixed_bytes);
+        let Some(start) = fixed.map(|(_, offset)| *offset).or(sized) else { return };
+        let [start, step] = [start, STRIDE].map(|bytes| self.simd.constant(I64, bytes as u64));
+        let (end, zero) = (self.word(I64, self.layout.shared_word(shared.sized.len())), self.simd.constant(I32X4, 0));
+        self.count([start, end, step], Polling::Never, |emitter, byte| {
+            let pointer = emitter.simd.ins().iadd(emitter.scratch, byte);
+            let (pointer, offset) = emitter.simd.displaced(pointer, emitter.layout.fixed_bytes as i64);
+            emitter.simd.store_parts(&[zero; STRIDE / 16], pointer, offset);
+        });
+    }
+
     pub(super) fn whole_block(&mut self, plan: &BlockPlan<'_, 'a>) {
-        let shared = self.kernel.shared_layout();
-        if shared.fixed_bytes > 0 || !shared.sized.is_empty() {
-            // The last stores may run into the margin after shared memory.
-            const STRIDE: usize = 8 * SharedLayout::ALIGN;
-            let (bytes, zero) =
-                (self.word(I64, self.layout.shared_word(shared.sized.len())), self.simd.constant(I32X4, 0));
-            self.count_to(bytes, STRIDE, |emitter, byte| {
-                let pointer = emitter.simd.ins().iadd(emitter.scratch, byte);
-                let (pointer, offset) = emitter.simd.displaced(pointer, emitter.layout.fixed_bytes as i64);
-                emitter.simd.store_parts(&[zero; STRIDE / 16], pointer, offset);
-            });
-        }
+        self.zero_shared(plan);
         self.steps(plan, &plan.regions.steps, &mut Landings::new());
     }
 
@@ -200,7 +206,7 @@ impl<'a> Emitter<'a> {
 
     fn region(&mut self, plan: &BlockPlan<'_, 'a>, region: &Region<'a>) {
         let (thread, _) = self.kernel.space.threads.or_bug("a flat kernel has a region");
-        let is_idle = |inner: &Stmt| matches!(inner, Stmt::Let(value) | Stmt::Get(value, _) if !self.storage.values.contains_key(value));
+        let is_idle = |inner: &Stmt| matches!(inner, Stmt::Let(value) | Stmt::Get(value, _) if self.storage.own_array(*value).is_none());
         let effects: Vec<&Stmt> = region.statements.iter().copied().filter(|inner| !is_idle(inner)).collect();
         if effects.is_empty() {
             return;

@@ -9,7 +9,7 @@ use crate::ir::{Address, Op, Value, WARP};
 use crate::types::Scalar;
 use crate::types::arithmetic::Binary;
 use cranelift_codegen::ir::InstBuilder;
-use cranelift_codegen::ir::types::I8X16;
+use cranelift_codegen::ir::types::{I8X16, I64};
 
 impl Emitter<'_> {
     /// Loads all lanes, which are `stride` bytes apart.
@@ -129,7 +129,8 @@ impl Emitter<'_> {
                 indices = self.simd.blend(&active, &indices, &self.simd.repeated(safe));
             }
         }
-        let indices = self.spill(&indices, 0);
+        let slot = self.spill(&indices, 0);
+        let indices = self.simd.ins().stack_addr(I64, slot, 0);
         for lane in 0..self.simd.lanes {
             let index = self.spilled_index(indices, self.graph.ty(address.index), lane);
             let location = self.locate(address, ty, index, Lane::Known(lane), true);

@@ -58,8 +58,8 @@ impl Emitter<'_> {
     }
 
     /// A lane of an integer, as an `i64`. A load does in one step what takes three from a vector.
-    pub(super) fn spilled_index(&mut self, slot: StackSlot, ty: Scalar, lane: usize) -> Piece {
-        let index = self.lane_of(&Source::Slot(slot), ty, Lane::Known(lane));
+    pub(super) fn spilled_index(&mut self, spilled: Piece, ty: Scalar, lane: usize) -> Piece {
+        let index = self.simd.ins().load(scalar_type(ty), MEMORY, spilled, (lane * lane_bytes(ty)) as i32);
         self.simd.extended(index, true)
     }
 

@@ -16,6 +16,8 @@ use cranelift_codegen::ir::{Block, InstBuilder, Type};
 use smallvec::smallvec;
 
 const SMALLEST_PAGE: u64 = 4096;
+/// A group that spans no more seldom crosses a page.
+const NEAR_BYTES: i64 = 512;
 /// Two runs of shared memory that are no more elements apart are both within its margin, if a lane of either is in range.
 const NEAR: i64 = 32;
 
@@ -200,12 +202,12 @@ impl Emitter<'_> {
             emitter.simd.resized(&parts, bytes, ty.is_signed())
         };
         let (is_private, is_linear) = (is_private(self.kernel, address), !self.is_varying(address.index));
-        if is_linear && (self.mask.is_full() || (is_private && stride == size)) {
+        let span = stride * self.simd.lanes as i64;
+        if is_linear && (self.mask.is_full() || (is_private && span.abs() <= MARGIN as i64)) {
             let location = self.locate_first(address, ty);
             return load(self, location);
         }
-        let span = stride * self.simd.lanes as i64;
-        let spares_idle = (1..=MARGIN as i64 / 2).contains(&span);
+        let spares_idle = (1..=NEAR_BYTES).contains(&span);
         let usual = |emitter: &mut Self, border: Block| {
             if !spares_idle {
                 emitter.require_full(border);
@@ -254,7 +256,8 @@ impl Emitter<'_> {
             return;
         };
         let is_contiguous = stride == ty.size() as i64;
-        if !self.is_varying(address.index) && (is_contiguous || self.mask.is_full()) {
+        let is_near = (stride * self.simd.lanes as i64).abs() <= MARGIN as i64;
+        if !self.is_varying(address.index) && (is_near || self.mask.is_full()) {
             let location = self.locate_first(address, ty);
             return self.store_evenly(address, value, location, stride);
         }
@@ -280,13 +283,12 @@ impl Emitter<'_> {
         self.simd.map(&masks, |simd, mask| simd.and_bits(mask, 1))
     }
 
-    /// Unless the lanes are adjacent, all must be active.
     fn store_evenly(&mut self, address: &Address, value: Value, location: Location, stride: i64) {
         let ty = self.graph.ty(value);
         if self.mask.is_full() {
             self.prefetch(address, stride, location);
         }
-        if stride != ty.size() as i64 {
+        if stride != ty.size() as i64 && self.mask.is_full() {
             self.each_lane(&[value], None, true, |emitter, lane, scalar| {
                 let pointer = emitter.step_by_lane(location.0, lane, stride);
                 emitter.simd.store_scalar(ty, scalar[0], (pointer, location.1));
@@ -297,12 +299,15 @@ impl Emitter<'_> {
         let (ty, parts) = (carried_type(ty), self.as_stored(value));
         match self.mask.clone() {
             Mask::Full => self.simd.store_run(ty, &parts, location),
+            Mask::Unknown(active) | Mask::Partial(active) if stride != ty.size() as i64 => {
+                self.store_active(ty, &parts, location, stride, &active)
+            }
             Mask::Unknown(active) | Mask::Partial(active) if is_private(self.kernel, address) => {
                 let old = self.simd.load_run(ty, self.simd.type_of(parts[0]), location);
                 let parts = self.simd.blend(&active, &parts, &old);
                 self.simd.store_run(ty, &parts, location);
             }
-            Mask::Partial(active) => self.store_active(ty, &parts, location, &active),
+            Mask::Partial(active) => self.store_active(ty, &parts, location, stride, &active),
             Mask::Unknown(active) => {
                 let all = |emitter: &mut Self, some: Block| {
                     emitter.require_full(some);
@@ -311,7 +316,7 @@ impl Emitter<'_> {
                     Parts::new()
                 };
                 self.alternatives(None, false, all, |emitter| {
-                    emitter.store_active(ty, &parts, location, &active);
+                    emitter.store_active(ty, &parts, location, stride, &active);
                     Parts::new()
                 });
             }
@@ -319,18 +324,28 @@ impl Emitter<'_> {
     }
 
     /// Idle lanes store to the stack, so that no branch depends on the mask.
-    fn store_active(&mut self, ty: Scalar, parts: &[Piece], (pointer, offset): Location, active: &[Piece]) {
+    fn store_active(
+        &mut self,
+        ty: Scalar,
+        parts: &[Piece],
+        (pointer, offset): Location,
+        stride: i64,
+        active: &[Piece],
+    ) {
         let (slot, simd) = (self.slot(0), &mut self.simd);
         if let Some(known) = simd.known_lanes(active) {
-            return simd.store_known(ty, parts, (pointer, offset), known);
+            return simd.store_known(ty, parts, (pointer, offset), stride, known);
         }
         let (bits, spare, first) =
             (simd.bits(active), simd.ins().stack_addr(I64, slot, 0), simd.plus(pointer, offset.into()));
         let parts = simd.map(parts, Simd::as_integer);
         for lane in 0..simd.lanes {
             let (is_active, scalar) = (simd.and_bits(bits, 1 << lane), simd.stored_element(ty, &parts, lane));
-            let pointer = simd.ins().select(is_active, first, spare);
-            simd.ins().store(MEMORY, scalar, pointer, (lane * ty.size()) as i32);
+            // The slot has room for adjacent lanes only.
+            let (place, rest) = (lane as i64 * stride, (lane * ty.size()) as i32);
+            let own = simd.plus(first, place - i64::from(rest));
+            let pointer = simd.ins().select(is_active, own, spare);
+            simd.ins().store(MEMORY, scalar, pointer, rest);
         }
     }
 }
@@ -350,13 +365,15 @@ impl Simd<'_> {
         if self.lane_bytes(parts) > ty.size() { self.encode(ty, scalar) } else { scalar }
     }
 
-    fn store_known(&mut self, ty: Scalar, parts: &[Piece], (pointer, offset): Location, active: u32) {
+    fn store_known(&mut self, ty: Scalar, parts: &[Piece], (pointer, offset): Location, stride: i64, active: u32) {
         let (parts, each) = (self.map(parts, Simd::as_integer), self.lanes / parts.len());
         for lane in (0..self.lanes).filter(|lane| active >> lane & 1 == 1) {
-            let is_whole = each * ty.size() == 16 && (active >> (lane - lane % each)).trailing_ones() as usize >= each;
+            let is_whole = each as i64 * stride == 16
+                && stride == ty.size() as i64
+                && (active >> (lane - lane % each)).trailing_ones() as usize >= each;
             if !is_whole || lane % each == 0 {
                 let stored = if is_whole { parts[lane / each] } else { self.stored_element(ty, &parts, lane) };
-                self.ins().store(MEMORY, stored, pointer, offset + (lane * ty.size()) as i32);
+                self.ins().store(MEMORY, stored, pointer, offset + (lane as i64 * stride) as i32);
             }
         }
     }

@@ -228,6 +228,7 @@ impl Simd<'_> {
     pub fn extended(&mut self, scalar: Piece, signed: bool) -> Piece {
         match self.widened.get(&scalar) {
             _ if self.type_of(scalar) == I64 => scalar,
+            _ if let Some(number @ 0..) = self.known(scalar) => self.constant(I64, number as u64),
             Some(wide) if signed => *wide,
             _ if signed => self.ins().sextend(I64, scalar),
             _ => self.ins().uextend(I64, scalar),
@@ -237,6 +238,8 @@ impl Simd<'_> {
     pub fn plus(&mut self, piece: Piece, number: i64) -> Piece {
         if number == 0 {
             return piece;
+        } else if let Some(known) = self.known(piece) {
+            return self.constant_like(piece, known.wrapping_add(number) as u64);
         }
         let number = self.constant_like(piece, number as u64);
         self.ins().iadd(piece, number)

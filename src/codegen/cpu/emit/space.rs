@@ -48,7 +48,8 @@ impl<'a> Emitter<'a> {
                 emitter.whole_block(&plan);
             });
         });
-        let kept = self.storage.values.len() + self.storage.variables.len() + regions.parking.len().min(1);
+        let values = self.storage.values.len() - self.storage.coalesced.len();
+        let kept = values + self.storage.variables.len() + regions.parking.len().min(1);
         vec![("regions", self.region_count.to_string()), ("kept for each thread", kept.to_string())]
     }
 

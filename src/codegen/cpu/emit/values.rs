@@ -10,6 +10,7 @@ use crate::ir::{Op, Value, Var};
 use crate::types::Scalar;
 use crate::types::arithmetic::{Binary, Compare, Unary};
 use cranelift_codegen::cursor::FuncCursor;
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I32X4};
 use cranelift_codegen::ir::{InstBuilder, Type};
 use smallvec::smallvec;
@@ -38,8 +39,8 @@ impl Emitter<'_> {
 
     /// Gives a value its pieces, which later regions may want too.
     pub(super) fn define(&mut self, value: Value, pieces: Parts) {
-        if let Some(array) = self.storage.values.get(&value) {
-            let (array, wide) = (*array, self.unpacked(value, pieces.clone()));
+        if let Some(array) = self.storage.own_array(value) {
+            let wide = self.unpacked(value, pieces.clone());
             self.store_kept(array, self.graph.ty(value), &wide);
         }
         if self.is_varying(value) {
@@ -215,6 +216,11 @@ impl Emitter<'_> {
                 let a = self.pieces(a, as_vectors);
                 self.simd.map(&a, |simd, a| simd.unary(op, ty, a))
             }
+            Op::Binary(Binary::And, a, mask)
+                if !as_vectors && graph.constant(mask).is_some_and(|mask| self.shape(a).lacks_bits(mask)) =>
+            {
+                self.zeros(ty, false)
+            }
             Op::Binary(op, a, b) => self.binary(op, ty, [a, b], as_vectors),
             Op::Compare(op, a, b) => {
                 let [a, b] = self.pair([a, b], as_vectors);
@@ -265,6 +271,10 @@ impl Emitter<'_> {
             matches!(op, Binary::Min | Binary::Max | Binary::Mul | Binary::MulHi) && self.graph.constant(a).is_some();
         let (a, b) = if swaps { (b, a) } else { (a, b) };
         let known = self.graph.constant(b);
+        let is_natural = ty.is_int() && self.graph.range(a).low >= 0;
+        if matches!(op, Binary::Div | Binary::Rem) && is_natural && known.is_none() && self.shape(b).is_uniform() {
+            return self.divided(op, ty, [a, b], as_vectors);
+        }
         if matches!(op, Binary::Shl | Binary::Shr) && self.shape(b).is_uniform() {
             let (a, count) = (self.pieces(a, as_vectors), self.scalar(b));
             return self.simd.map(&a, |simd, a| simd.binary(op, ty, a, count, known));
@@ -277,6 +287,31 @@ impl Emitter<'_> {
         }
         let [a, b] = self.pair([a, b], as_vectors);
         self.simd.zip(&a, &b, |simd, a, b| simd.binary(op, ty, a, b, known))
+    }
+
+    /// Divides what is not negative by a uniform number. In a tree or a butterfly that is a power of two, and a shift will do.
+    fn divided(&mut self, op: Binary, ty: Scalar, [a, b]: [Value; 2], as_vectors: bool) -> Parts {
+        let ([wholes, divisors], divisor) = (self.pair([a, b], as_vectors), self.scalar(b));
+        let (results, other, end) = (self.declare(ty, as_vectors), self.simd.block(), self.simd.block());
+        let is_positive = self.simd.compare_with(IntCC::SignedGreaterThan, divisor, 0);
+        self.simd.require(is_positive, true, other);
+        let low_bits = self.simd.plus(divisor, -1);
+        let spare_bits = self.simd.ins().band(divisor, low_bits);
+        self.simd.require(spare_bits, false, other);
+        let quick = if op == Binary::Div {
+            let count = self.simd.ins().ctz(divisor);
+            self.simd.map(&wholes, |simd, whole| simd.ins().ushr(whole, count))
+        } else {
+            let mask = self.simd.plus(divisors[0], -1);
+            self.simd.map(&wholes, |simd, whole| simd.ins().band(whole, mask))
+        };
+        self.write(&results, &quick);
+        self.simd.ins().jump(end, &[]);
+        self.simd.enter(other);
+        let slow = self.simd.zip(&wholes, &divisors, |simd, whole, divisor| simd.binary(op, ty, whole, divisor, None));
+        self.write(&results, &slow);
+        self.simd.fall_into(end);
+        self.read(&results)
     }
 
     fn select(&mut self, test: Value, arms: [Value; 2], as_vectors: bool) -> Parts {

@@ -2,8 +2,8 @@
 //!
 //! Addresses and conditions that depend on the thread's number alone are evaluated for every thread.
 
+use super::{Address, Kernel, MemoryId, MemoryKind, Scope, SharedSize, Stmt, Value};
 use crate::diagnostic::with_stack;
-use crate::ir::{Address, Kernel, MemoryId, MemoryKind, Scope, SharedSize, Stmt, Value};
 use rustc_hash::FxHashMap;
 
 /// For each byte: that no thread is known to have written it, that all can see it, or which thread has written it.
