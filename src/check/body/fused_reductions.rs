@@ -4,6 +4,9 @@
 //! sum(f() * y)    →    { let a = f(); let b = y;
 //!                        if _are_runs(a, b) { _fused_sum(a, |i| flat(a)[i] * flat(b)[i]) } else { sum(a * b) } }
 //! ```
+//!
+//! Broadcast and strided arrays take the plain form, since dividing `i` into their indices costs a CPU far more than the
+//! temporary array does. So does whatever a derivative follows.
 
 use super::Checker;
 use super::calls::Call;
@@ -16,33 +19,47 @@ use crate::types::arithmetic::Binary;
 use std::sync::Arc;
 
 impl Checker<'_> {
-    /// The call of `def` in this form, if the library has a `_fused_` function of its name and the argument suits it.
+    /// The library's `_fused_` form of `def`. It takes a term after the array, and then the same parameters.
+    fn fused_form(&mut self, def: &Def) -> Option<Arc<Def>> {
+        let names = |def: &Def, skipped: usize| {
+            def.function().map(|it| Vec::from_iter(it.params.iter().skip(skipped).map(|param| param.name.text.clone())))
+        };
+        let forms = self.program.lookup(ModuleId::LIBRARY, &format!("_fused_{}", def.name()));
+        forms.into_iter().map(|(_, form)| form).find(|form| names(form, 2) == names(def, 1))
+    }
+
+    /// The call of `def` in this form, if the library has one and the arguments suit it.
     pub(super) fn fused_reduction(&mut self, def: &Arc<Def>, call: &Call) -> Option<ExprId> {
-        let ([argument], [], ModuleId::LIBRARY) = (&call.args[..], call.generics, def.module) else { return None };
-        let (whole, span, name) = (argument.value?, call.span, format!("_fused_{}", def.name()));
-        let rank = |checker: &Self, id: ExprId| checker.infer.number(checker.ty(id).parts().get(1)?);
-        let mut leaves = Vec::new();
+        let ([argument, others @ ..], [], ModuleId::LIBRARY) = (&call.args[..], call.generics, def.module) else {
+            return None;
+        };
+        let (whole, span, mut leaves) = (argument.value.filter(|_| argument.name.is_none())?, call.span, Vec::new());
         self.operation_on_arrays(whole).map(|_| self.add_leaves(whole, &mut leaves))?;
-        let has_rank =
-            |id: &ExprId| !self.ty(*id).is_array() || rank(self, *id).is_some() && rank(self, *id) == rank(self, whole);
-        if !leaves.iter().all(has_rank)
-            || self.program.lookup(ModuleId::LIBRARY, &name).is_empty()
-            || !self.accepts(def, call)
-        {
+        let rank = |id: ExprId| self.infer.number(self.ty(id).parts().get(1)?);
+        let has_rank = |id: &ExprId| !self.ty(*id).is_array() || rank(*id).is_some() && rank(*id) == rank(whole);
+        // They are evaluated after the leaves, and stand in both forms.
+        let are_simple = others.iter().all(|other| other.value.is_some_and(|id| self.has_no_effect(id)));
+        let form = (are_simple && leaves.iter().all(has_rank)).then(|| self.fused_form(def))??;
+        if !self.accepts(def, call) {
             return None;
         }
         let (first_local, mut statements) = (self.draft.locals.len(), Vec::new());
         let kept: Vec<ExprId> = leaves.iter().map(|leaf| self.kept(*leaf, &mut statements)).collect();
-        let arrays: Vec<ExprId> = kept.iter().copied().filter(|id| self.ty(*id).is_array()).collect();
-        let mut fits = self.call_library("_are_runs", &[arrays[0], arrays[0]], span);
-        for other in &arrays[1..] {
-            let next = self.call_library("_are_runs", &[arrays[0], *other], span);
+        let first = *kept.iter().find(|id| self.ty(**id).is_array()).or_bug("an expression of arrays has none");
+        let mut fits = self.add(Kind::Scalar(1), Ty::bool(), span);
+        for leaf in &kept {
+            let next = match self.ty(*leaf).is_array() {
+                true => self.call_library("_are_runs", &[first, *leaf], span),
+                false => self.call_library("_stays", &[*leaf], span),
+            };
             fits = self.add(Kind::Binary(Binary::And, fits, next), Ty::bool(), span);
         }
-        let term = self.term(whole, &kept, span);
-        let fused = self.call_library(&name, &[arrays[0], term], span);
-        let unfused = self.rebuilt(whole, &mut kept.iter().copied(), false);
-        let plain = self.call_def(def, &Call { args: vec![self.operand(unfused)], owner: None, ..*call });
+        let reduce = |checker: &mut Self, def: &Arc<Def>, leading: &[ExprId]| {
+            let args = leading.iter().map(|id| checker.operand(*id)).chain(others.iter().cloned()).collect();
+            checker.call_def(def, &Call { args, owner: None, ..*call })
+        };
+        let (term, unfused) = (self.term(whole, &kept, span), self.rebuilt(whole, &mut kept.iter().copied(), false));
+        let (fused, plain) = (reduce(self, &form, &[first, term]), reduce(self, def, &[unfused]));
         self.expect(fused, &self.ty(plain));
         let choice = self.add(Kind::If(fits, fused, Some(plain)), self.ty(plain), span);
         Some(self.add_block(statements, choice, self.locals_since(first_local)))
@@ -72,7 +89,7 @@ impl Checker<'_> {
         }
     }
 
-    /// The closure that gives the element of this number.
+    /// The closure that gives the element at a place in row-major order.
     fn term(&mut self, whole: ExprId, leaves: &[ExprId], span: Span) -> ExprId {
         let (index, mut captures, mut elements) = (self.hidden_local(Ty::i64(), span), Vec::new(), Vec::new());
         for leaf in leaves {

@@ -9,9 +9,9 @@ use super::Checker;
 use super::calls::Call;
 use crate::check::errors::TypeError;
 use crate::check::infer::{Head, Ty};
-use crate::check::modules::ModuleId;
+use crate::check::modules::{Candidate, Def, ModuleId};
 use crate::check::native;
-use crate::check::overloads::Caller;
+use crate::check::overloads::{Caller, ParamType};
 use crate::check::tree::{ExprId, Kind};
 use crate::diagnostic::{OrBug, Span};
 use crate::syntax::ast;
@@ -65,8 +65,20 @@ impl Checker<'_> {
         let args = operands.iter().map(|id| self.operand(*id)).collect();
         let call =
             Call { name: &ast::Name { text, span }, generics: &[], owner: None, args, caller: Caller::Operator, span };
-        if functions.iter().any(|(_, def)| self.accepts(def, &call)) {
-            return self.call_one_of(functions, &call);
+        let mut accepting: Vec<Candidate> = functions.clone();
+        accepting.retain(|(_, def)| self.accepts(def, &call));
+        // One that takes a fixed array whole goes before one that takes each of its elements.
+        let depths: Vec<usize> = accepting.iter().map(|(_, def)| self.lifted_levels(def, operands)).collect();
+        let least = depths.iter().copied().min();
+        let mut depths = depths.into_iter();
+        accepting.retain(|_| depths.next() == least);
+        // A generic parameter can stand for a fixed array only in a plain call.
+        let plain = Call { caller: Caller::Script, args: call.args.clone(), owner: None, ..call };
+        let has_arrays = operands.iter().any(|id| self.ty(*id).is_array());
+        if !accepting.is_empty() {
+            return self.call_one_of(accepting, &call);
+        } else if !has_arrays && functions.iter().any(|(_, def)| self.accepts(def, &plain)) {
+            return self.call_one_of(functions, &plain);
         } else if leaves.iter().any(|leaf| self.is_poisoned(leaf)) {
             return self.poison(span);
         }
@@ -78,8 +90,22 @@ impl Checker<'_> {
         self.fail(error.with_all(functions.iter().filter_map(|(_, def)| self.definition(def))))
     }
 
+    /// How many levels of fixed array the operands have beyond the parameters of `def`.
+    fn lifted_levels(&mut self, def: &Arc<Def>, operands: &[ExprId]) -> usize {
+        let params = self.program.param_types(def);
+        let levels = |ty: &Ty| {
+            std::iter::successors(Some(ty), |ty| ty.parts().first()).take_while(|ty| ty.is(&Head::Fixed)).count()
+        };
+        let beyond = |(param, id): (&ParamType, &ExprId)| {
+            let ty = self.ty(*id);
+            let element = if ty.is_array() { &ty.parts()[0] } else { &ty };
+            if param.ty.is_array() { 0 } else { self.fixed_depth(element).saturating_sub(levels(&param.ty)) }
+        };
+        params.iter().zip(operands).map(beyond).sum()
+    }
+
     /// Whether evaluating it twice is the same as once, if nothing else happens in between.
-    fn has_no_effect(&self, id: ExprId) -> bool {
+    pub(super) fn has_no_effect(&self, id: ExprId) -> bool {
         let mut pending = vec![id];
         while let Some(id) = pending.pop() {
             use Kind::*;
