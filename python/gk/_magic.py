@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from ._errors import refusal
-from ._module import Module, checked, public_items
+from ._module import checked, public_items
 
 
 def load_ipython_extension(shell: Any) -> None:
@@ -16,8 +16,7 @@ def load_ipython_extension(shell: Any) -> None:
         if name and not name.isidentifier():
             raise refusal(f"`%%gk` takes a name for the module, or nothing, and not `{name}`")
         # The empty line stands for the magic's own, so that errors have the cell's line numbers.
-        script = checked("<cell>", f"\n{cell}", None, ())
-        module = Module(script)
+        script, module = checked("<cell>", f"\n{cell}", None, ())
         shell.user_ns.update({name: module} if name else public_items(module))
         script.run()
 

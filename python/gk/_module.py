@@ -8,7 +8,7 @@ from typing import Any
 
 from ._errors import Error, MissingItem, refusal
 from ._gk import Descriptor, Function, Script
-from ._values import Struct, make_class
+from ._values import Struct, adopt_class, make_class
 
 # A parameter, field or variant: its name, type and default, and the names of its own fields.
 _Member = tuple[str, str, str | None, list[str]]
@@ -54,8 +54,9 @@ class Module:
 
     __module__ = "gk"
 
-    def __init__(self, script: Script) -> None:
+    def __init__(self, script: Script, types: Iterable[type[Struct]] = ()) -> None:
         self.__script = script
+        given = {ty._key: ty for ty in types}
         functions: dict[str, list[tuple[str, str, list[_Member]]]] = {}
         items: dict[str, object] = {}
         # Its own items come first, and hide those that it imports.
@@ -64,7 +65,10 @@ class Module:
                 functions.setdefault(name, []).insert(0, (signature, doc, members))
             elif kind == "struct":
                 fields = [member[0] for member in members]
-                items[name] = make_class(name, script.descriptor(name), None, fields, {"__doc__": doc})
+                # The caller's own class has its methods and defaults.
+                own = given.get((name, None, tuple(fields)))
+                made = own or make_class(name, script.descriptor(name), None, fields, {"__doc__": doc})
+                items[name] = adopt_class(made)
             elif kind == "enum":
                 items[name] = _enum(name, script.descriptor(name), doc, members)
             elif kind == "constant":
@@ -89,7 +93,7 @@ def public_items(module: Module) -> dict[str, Any]:
     return {name: item for name, item in vars(module).items() if not name.startswith("_")}
 
 
-def checked(path: object, text: object, device: object, types: Iterable[type[Struct]]) -> Script:
+def checked(path: object, text: object, device: object, types: Iterable[type[Struct]]) -> tuple[Script, Module]:
     types = list(types) if isinstance(types, Iterable) else [types]
     if not all(isinstance(getattr(ty, "_descriptor", None), Descriptor) for ty in types):
         raise refusal("`types` takes a list of plain structs, such as `gk.struct` makes")
@@ -100,9 +104,10 @@ def checked(path: object, text: object, device: object, types: Iterable[type[Str
     ):
         raise refusal("a source, its path and the name of a device are each a `str`")
     try:
-        return Script(path, text, device, [ty._descriptor for ty in types if ty._descriptor])
+        script = Script(path, text, device, [ty._descriptor for ty in types if ty._descriptor])
     except UnicodeError as error:
         raise refusal(f"this is not valid text: {error}") from None
+    return script, Module(script, types)
 
 
 def compile(
@@ -114,9 +119,9 @@ def compile(
     host's arrays run there too. `types` are structs that the source may name. Errors show `name`, and imports are
     relative to its folder.
     """
-    return Module(checked(name, source if source is not None else b"", device, types))
+    return checked(name, source if source is not None else b"", device, types)[1]
 
 
 def load(path: str | os.PathLike[str], *, device: str | None = None, types: Iterable[type[Struct]] = ()) -> Module:
     """Like `compile`, for a file."""
-    return Module(checked(path, None, device, types))
+    return checked(path, None, device, types)[1]

@@ -1,5 +1,6 @@
 """`gk.struct`: types that Python describes."""
 
+import dataclasses
 import functools
 import inspect
 import re
@@ -68,6 +69,14 @@ def _evaluated(annotation: str, scope: dict[str, Any]) -> Any:
         return annotation
 
 
+def _defaults(cls: type) -> dict[str, Any]:
+    """A named tuple, and a dataclass with slots, have something else under a field's name."""
+    if dataclasses.is_dataclass(cls):
+        return {it.name: it.default for it in dataclasses.fields(cls) if it.default is not dataclasses.MISSING}
+    own = getattr(cls, "_field_defaults", vars(cls))
+    return {field: own[field] for field in _annotations(cls) if field in own}
+
+
 def _made(fields: Any, name: str | None, scope: dict[str, Any]) -> type[Struct]:
     is_class = isinstance(fields, type)
     name = name or (fields.__name__ if is_class else "Struct")
@@ -75,15 +84,14 @@ def _made(fields: Any, name: str | None, scope: dict[str, Any]) -> type[Struct]:
         descriptor = _descriptor(fields, name, scope if is_class else {})
     except Error:
         raise
-    except (TypeError, ValueError, OverflowError, AttributeError) as error:
+    except (TypeError, ValueError, OverflowError, AttributeError, SyntaxError) as error:
         raise refusal(f"cannot make the struct `{name}`: {error}") from error
     names = [field for field, _, _ in descriptor.fields]
     if not names or descriptor.name != name:
         raise refusal(f"a struct is made from fields, and `{descriptor}` is a type already")
     own = dict(vars(fields)) if is_class else {}
     methods = {key: value for key, value in own.items() if key in ("__doc__", "__module__") or key[:2] != "__"}
-    defaults = {field: own[field] for field in names if field in own}
-    return make_class(name, descriptor, None, names, methods | {"_defaults": defaults})
+    return make_class(name, descriptor, None, names, methods | {"_defaults": _defaults(fields) if is_class else {}})
 
 
 @overload

@@ -58,6 +58,8 @@ class _Elements(dict[np.dtype[Any], tuple[Descriptor, str | None]]):
 
 
 ELEMENTS = _Elements()
+#: The same for the record dtypes that gk has made, by their `id`, since those of two types may be equal.
+OWN_DTYPES: dict[int, tuple[Descriptor, None]] = {}
 
 
 def _bfloat16() -> np.dtype[Any]:
@@ -67,6 +69,15 @@ def _bfloat16() -> np.dtype[Any]:
     except ImportError:
         found = np.dtype("V2")
     return found
+
+
+@functools.cache
+def _record_dtype(descriptor: Descriptor) -> np.dtype[Any]:
+    """The cache keeps it alive, and so its `id` its own."""
+    prefix = "" if descriptor.name else "f"
+    dtype = np.dtype([(prefix + name, dtype_of(ty)) for name, _, ty in descriptor.fields], align=True)
+    OWN_DTYPES[id(dtype)] = descriptor, None
+    return dtype
 
 
 def dtype_of(descriptor: Descriptor) -> np.dtype[Any]:
@@ -81,7 +92,6 @@ def dtype_of(descriptor: Descriptor) -> np.dtype[Any]:
     elif descriptor.name in NUMPY_NAMES and (not descriptor.fields or str(descriptor).startswith("Complex<")):
         dtype = np.dtype(NUMPY_NAMES[descriptor.name])
     else:
-        prefix = "" if descriptor.name else "f"
-        dtype = np.dtype([(prefix + name, dtype_of(ty)) for name, _, ty in descriptor.fields], align=True)
+        dtype = _record_dtype(descriptor)
     ELEMENTS[dtype] = descriptor, None
     return dtype

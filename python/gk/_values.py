@@ -95,6 +95,9 @@ class Struct(tuple[Any, ...], metaclass=_StructType):
         parts = [repr(value) if name.isdigit() else f"{name}={value!r}" for name, value in self._asdict().items()]
         return type(self).__qualname__ + (f"({', '.join(parts)})" if parts else "")
 
+    def __copy__(self) -> Self:
+        return self
+
     def __reduce__(self) -> tuple[object, ...]:
         name, variant, fields = self._key
         return rebuilt, (name, None, variant, fields, tuple(self))
@@ -110,15 +113,19 @@ def make_class(
     fields: Iterable[str],
     namespace: Mapping[str, object] | None = None,
 ) -> type[Struct]:
-    """Results of this type are of this class from now on."""
     key = (name, variant, tuple(fields))
     members = {"__slots__": (), "__module__": "gk", **(namespace or {})}
     members |= {field: property(operator.itemgetter(index)) for index, field in enumerate(key[2])}
     members |= {"_key": key, "_descriptor": descriptor, "_fields": key[2], "__match_args__": key[2]}
     members["__qualname__"] = f"{name}.{variant}" if variant else name
     made: Any = _StructType(variant or name, (Struct,), members)
-    _CLASSES[key] = made
-    return made
+    return adopt_class(made)
+
+
+def adopt_class(cls: type[Struct]) -> type[Struct]:
+    """Results of its type are of this class from now on."""
+    _CLASSES[cls._key] = cls
+    return cls
 
 
 def rebuilt(
@@ -126,13 +133,18 @@ def rebuilt(
 ) -> Struct:
     """A value that gk has given, or that was pickled."""
     known = _CLASSES.get((name, variant, tuple(fields)))
-    if known is None or descriptor and _layout(known._descriptor) != _layout(descriptor):
+    is_other = known and descriptor and known._descriptor != descriptor
+    if known is None or is_other and _layout(known._descriptor) != _layout(descriptor):
         known = make_class(name, descriptor, variant, fields)
     return tuple.__new__(known, values)
 
 
 def _layout(descriptor: Descriptor | None) -> object:
-    return descriptor and [(name, offset, str(ty)) for name, offset, ty in descriptor.fields]
+    if descriptor is None:
+        return None
+    parts = [(name, _layout(ty)) for name, _, ty in descriptor.fields]
+    element = descriptor.element and _layout(descriptor.element[0])
+    return str(descriptor), element, [name for name, _ in descriptor.variants], parts
 
 
 def _as_fields(given: Any) -> Mapping[str, Any] | None:

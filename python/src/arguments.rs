@@ -1,7 +1,7 @@
 //! Python's objects as arguments.
 
 use crate::arrays::Array;
-use crate::engine::{engine, exception, run};
+use crate::engine::{engine, exception, refusal, run};
 use crate::functions::Function;
 use crate::values::Value;
 use crate::{buffers, dlpack, imported};
@@ -21,8 +21,9 @@ pub struct Shared(Vec<usize>);
 impl Shared {
     #[new]
     #[pyo3(signature = (*extents))]
-    fn new(extents: Vec<usize>) -> Shared {
-        Shared(extents)
+    fn new(extents: &Bound<PyTuple>) -> PyResult<Shared> {
+        let refuse = |_| refusal(extents.py(), "the extents of shared memory are integers, and not negative");
+        extents.extract().map(Shared).map_err(refuse)
     }
 }
 

@@ -139,8 +139,9 @@ impl Array {
         };
         let (element, axes) = unfolded(&self.0);
         // PyTorch ends the process at a negative stride.
-        let is_awkward =
-            axes.iter().any(|(_, stride)| *stride < 0 && copy.is_none() || stride % element.size() as isize != 0);
+        let is_awkward = axes
+            .iter()
+            .any(|(_, stride)| *stride < 0 && copy.is_none() || stride % element.size().max(1) as isize != 0);
         let needs_copy = is_awkward || target != own || !is_versioned && !self.0.is_writable();
         if needs_copy && copy == Some(false) {
             return Err(PyBufferError::new_err("this array cannot be given as asked without a copy"));

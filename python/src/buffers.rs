@@ -5,10 +5,12 @@ use crate::engine::engine;
 use crate::imported;
 use crate::values::Descriptor;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 use pyo3::{ffi, intern};
+use std::mem::ManuallyDrop;
 
 /// While it lives, its exporter can neither free nor move the memory.
-struct Exported(Box<ffi::Py_buffer>);
+struct Exported(ManuallyDrop<Box<ffi::Py_buffer>>);
 
 // SAFETY: it is only read, and it is released with the GIL.
 unsafe impl Send for Exported {}
@@ -17,15 +19,19 @@ unsafe impl Sync for Exported {}
 
 impl Drop for Exported {
     fn drop(&mut self) {
+        // SAFETY: the view is not used here again.
+        let mut view = unsafe { ManuallyDrop::take(&mut self.0) };
         // SAFETY: the view was filled, and is released once. If Python has ended, so has the exporter.
-        Python::try_attach(|_| unsafe { ffi::PyBuffer_Release(&mut *self.0) });
+        crate::owners::release(move || unsafe { ffi::PyBuffer_Release(&mut *view) });
     }
 }
 
 /// The type of an array's elements, and what is wrong with their layout if anything is.
 pub fn element_of(array: &Bound<PyAny>) -> PyResult<(gk::Descriptor, Option<String>)> {
     let py = array.py();
-    let found = imported!(py, "gk._types", "ELEMENTS")?.get_item(array.getattr(intern!(py, "dtype"))?)?;
+    let dtype = array.getattr(intern!(py, "dtype"))?;
+    let own = imported!(py, "gk._types", "OWN_DTYPES")?.cast::<PyDict>()?.get_item(dtype.as_ptr().addr())?;
+    let found = own.map_or_else(|| imported!(py, "gk._types", "ELEMENTS")?.get_item(dtype), Ok)?;
     let (element, flaw): (Bound<Descriptor>, _) = found.extract()?;
     Ok((element.get().0.clone(), flaw))
 }
@@ -37,8 +43,8 @@ pub fn import(array: &Bound<PyAny>, element: &gk::Descriptor, host: &str) -> PyR
     if unsafe { ffi::PyObject_GetBuffer(array.as_ptr(), &mut *view, ffi::PyBUF_STRIDES) } != 0 {
         return Err(PyErr::fetch(py));
     }
-    let exported = Exported(view);
-    let ffi::Py_buffer { buf, ndim, shape, strides, readonly, itemsize, .. } = *exported.0;
+    let exported = Exported(ManuallyDrop::new(view));
+    let ffi::Py_buffer { buf, ndim, shape, strides, readonly, itemsize, .. } = **exported.0;
     if itemsize as usize != element.size() {
         return Err(pyo3::exceptions::PyBufferError::new_err("its `dtype` is not that of its memory"));
     }

@@ -124,8 +124,11 @@ unsafe impl<M: Managed> Sync for Taken<M> {}
 
 impl<M: Managed> Drop for Taken<M> {
     fn drop(&mut self) {
+        let managed = self.0;
         // SAFETY: its consumer calls the deleter once. If Python has ended, so has the producer.
-        Python::try_attach(|_| unsafe { (*self.0).deleter().map(|deleter| deleter(self.0)) });
+        crate::owners::release(move || unsafe {
+            (*managed).deleter().into_iter().for_each(|deleter| deleter(managed))
+        });
     }
 }
 

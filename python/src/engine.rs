@@ -14,6 +14,8 @@ const FORK_PATIENCE: Duration = Duration::from_secs(2);
 
 static ENGINE: PyOnceLock<Engine> = PyOnceLock::new();
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
+/// How many threads wait to fork. No call starts meanwhile.
+static FORKING: AtomicUsize = AtomicUsize::new(0);
 /// In a forked child, a thread that is gone may hold the engine's locks.
 static IS_ORPHANED: AtomicBool = AtomicBool::new(false);
 
@@ -91,6 +93,7 @@ impl Drop for Running {
 /// Runs `work` without the GIL. On the main thread, Ctrl-C cancels it.
 pub fn run<T: Send>(py: Python, work: impl FnOnce(&Engine) -> Result<T, Error> + Send) -> PyResult<T> {
     let engine = engine(py)?;
+    wait_while(py, || FORKING.load(SeqCst) > 0);
     let watch = interrupts::Watch::begin();
     py.check_signals()?;
     RUNNING.fetch_add(1, SeqCst);
@@ -163,18 +166,25 @@ pub fn devices(py: Python) -> Vec<String> {
     py.detach(gk::devices).into_iter().filter(|device| device.usable).map(|device| device.name).collect()
 }
 
-/// It keeps the GIL, so that no other call can start.
-#[pyfunction]
-pub fn before_fork() {
-    let start = Instant::now();
-    while RUNNING.load(SeqCst) > 0 && start.elapsed() < FORK_PATIENCE {
-        std::thread::sleep(Duration::from_micros(200));
+/// Other threads get the GIL meanwhile, which a call needs in order to print.
+fn wait_while(py: Python, goes_on: impl Fn() -> bool) {
+    while goes_on() {
+        py.detach(|| std::thread::sleep(Duration::from_micros(200)));
     }
+}
+
+#[pyfunction]
+pub fn before_fork(py: Python) {
+    let start = Instant::now();
+    FORKING.fetch_add(1, SeqCst);
+    wait_while(py, || RUNNING.load(SeqCst) > 0 && start.elapsed() < FORK_PATIENCE);
+    FORKING.fetch_sub(1, SeqCst);
 }
 
 /// This runs in the child.
 #[pyfunction]
 pub fn after_fork() {
     IS_ORPHANED.fetch_or(RUNNING.load(SeqCst) > 0, SeqCst);
+    FORKING.store(0, SeqCst);
     interrupts::forget_watcher();
 }

@@ -8,6 +8,7 @@ mod engine;
 mod functions;
 mod interrupts;
 mod modules;
+mod owners;
 mod values;
 
 use pyo3::prelude::*;

@@ -102,6 +102,8 @@ fn data(given: &Bound<PyAny>, depth: usize) -> PyResult<Data> {
         number.into()
     } else if let Ok(number) = given.cast::<PyFloat>() {
         Data::rounded(number.value())
+    } else if given.is_none() {
+        Data::variant("None", Vec::<Data>::new())
     } else if let Ok(fields) = given.cast::<PyDict>() {
         let field =
             |pair: Bound<PyAny>| Ok((pair.get_item(0)?.str()?.to_string(), data(&pair.get_item(1)?, depth + 1)?));

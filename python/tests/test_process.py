@@ -91,3 +91,44 @@ def test_a_broken_stdout_is_a_fault_and_gk_cannot_be_called_from_one(python):
         else:
             sys.exit(1)
     """)
+
+
+def test_a_long_chain_of_owners_is_freed(python):
+    python("""
+        a = np.zeros(3)
+        for _ in range(50_000):
+            a = np.from_dlpack(module.same(a))
+        del a
+    """)
+
+
+def test_a_thread_with_a_small_stack_can_compile(python):
+    printed = python("""
+        import threading
+        threading.stack_size(65536)
+        own, a = gk.compile("kernel k(a: &mut [f64]) for i in 0..len(a) { a[i] = sin(a[i]); }"), np.full(4, np.pi / 2)
+        thread = threading.Thread(target=own.k, args=(a,))
+        thread.start()
+        thread.join()
+        print(a[0])
+    """)
+    assert printed == "1.0\n"
+
+
+def test_a_fork_lets_a_call_print_and_end(python):
+    python("""
+        import os, sys, threading, time, warnings
+        warnings.simplefilter("ignore")
+        own, started = gk.compile("fn twice() { print(1); print(2); }"), threading.Event()
+        class Slow:
+            def write(self, _):
+                started.set()
+                time.sleep(0.05)
+            def flush(self): pass
+        sys.stdout = Slow()
+        threading.Thread(target=own.twice).start()
+        started.wait()
+        if (child := os.fork()) == 0:
+            os._exit(module.total(np.ones(2)) != 2)
+        assert os.waitpid(child, 0)[1] == 0
+    """)

@@ -103,3 +103,54 @@ def test_enums_and_bundles():
     assert module.last(np.array(module.bodies())) == module.Body(Shape.Ball(3), True)
     layer = module.shifted([module.Layer(np.ones(2), 0), {"weights": np.ones(2), "bias": 2}])
     assert isinstance(layer, module.Layer) and layer.weights.tolist() == [3, 3]
+
+
+def test_an_option_in_a_struct_is_none_or_its_value():
+    module = gk.compile("struct Reading { level: Option<i32> } fn same(r: Reading) -> Reading { r }")
+    for level in None, 0, 7:
+        assert module.same(module.same(module.Reading(level))).level == level
+
+
+def test_types_with_equal_dtypes_stay_apart():
+    module = gk.compile("enum Hue { Red, Green } enum Way { Up, Down } fn first<T>(a: &[T]) -> T { a[0] }")
+    hues, ways = np.zeros(2, module.Hue.dtype), np.zeros(2, module.Way.dtype)
+    assert (module.first(hues[1:]), module.first(ways)) == (module.Hue.Red, module.Way.Up)
+
+
+def test_an_edited_module_leaves_the_older_ones_values_alone():
+    old = gk.compile("enum Mode { A, B } fn get() -> Mode { Mode::B } fn number(m: Mode) -> i64 { m as i64 }")
+    new = gk.compile("enum Mode { A, B, C }")
+    assert old.number(old.get()) == 1 and isinstance(new.Mode.C, new.Mode)
+
+
+def test_a_given_class_keeps_its_methods_and_defaults():
+    module = gk.compile("fn same(p: Particle) -> Particle { p }", types=[Particle])
+    assert module.same(module.Particle((1, 2, 3))).weight() == 10
+
+    @dataclasses.dataclass(slots=True)
+    class Slotted:
+        x: np.float32 = 3
+
+    assert gk.struct(Slotted)().x == 3
+
+
+def test_a_write_that_could_not_come_back_is_an_error():
+    module = gk.compile("""
+        struct Layer { w: Array<f64>, age: f64 }
+        fn train(layer: &mut Layer, by: f64) { layer.w[0] = 1.0; layer.age += by; }
+        fn replace(a: &mut Array<f64>) { a = a + 1.0; }
+    """)
+    layer = {"w": np.zeros(1), "age": 0.0}
+    module.train(layer, 0)
+    assert layer["w"][0] == 1
+    for call in lambda: module.train(layer, 1), lambda: module.replace(np.zeros(1)):
+        with pytest.raises(gk.Error, match="return the new value"):
+            call()
+
+
+def test_odd_types_and_sizes_are_refused():
+    for call in lambda: gk.struct({"a": "(f32, f32)"}), lambda: gk.shared(-1):
+        with pytest.raises(gk.Error):
+            call()
+    with pytest.raises(BufferError, match="no type"):
+        np.from_dlpack(gk.compile("struct Unit {} fn f() -> Array<Unit> { zeros(2) }").f())

@@ -96,6 +96,8 @@ errors! {
         PartsApart { element: Type } => ("for elements of `{element}` the last axis must have no gaps")
             .help("copy it to row-major order");
         NotOneValue => ("this takes one value, or an `Array` of one element");
+        ChangedCopy { ty: Type } => ("the call has assigned to its `&mut {ty}`, of which the caller shares only the arrays' elements")
+            .help("have the function return the new value");
         NotDownloadable => ("only an `Array` can be downloaded");
         OnlyForCall => ("this is only for a call or a launch, and cannot be kept in a variable");
         Setting { name: String } => .prefix(format_args!("cannot set `{name}`"));

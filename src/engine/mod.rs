@@ -89,7 +89,7 @@ pub use scripts::{Script, Test};
 
 use crate::check::Program;
 use crate::device::cpu::DefaultFloatMode;
-use crate::diagnostic::{Diagnostic, Result, catch_bugs};
+use crate::diagnostic::{Diagnostic, Result, catch_bugs, with_stack};
 use crate::interp::{HostFunctions, Machine};
 use crate::runtime::{self, Runtime, Session};
 use parking_lot::Mutex;
@@ -162,7 +162,7 @@ impl Engine {
     #[inline]
     fn enter<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R, Error> {
         let _mode = DefaultFloatMode::enter();
-        catch_bugs(work).flatten().map_err(|error| self.error(error))
+        with_stack(|| catch_bugs(work)).flatten().map_err(|error| self.error(error))
     }
 
     /// The same for a method that runs nothing, so that what would be a fault in a script is a refusal.

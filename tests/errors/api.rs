@@ -121,6 +121,7 @@ fn as_a_tool(name: &str, engine: &Engine, source: &str) -> Option<Result<(), Err
         "columns" => {
             engine.eval::<Array<f32>>("permute(zeros::<f32>([2, 2]), [1, 0])").and_then(|it| call(Argument::new(&it)?))
         }
+        "pair_and_number" => call(Argument::tuple([Argument::new(&mut matrix.clone()).ok()?, Argument::integer(1)])),
         "two_devices" => matrix.to("debug").and_then(|other| call(Argument::new((&matrix, &other))?)),
         _ => return None,
     })

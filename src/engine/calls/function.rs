@@ -81,7 +81,7 @@ impl Function {
             }
             let mut machine = engine.machine_with(stream.as_ref())?;
             let mut marshaller = Marshaller::new(Borrowing::ForCall);
-            marshaller.needs_one_device = true;
+            (marshaller.needs_one_device, marshaller.copies) = (true, Some(Vec::new()));
             let called = call(&mut machine, &signature, &mut erased, &mut marshaller);
             let session = machine.session()?;
             // An owner's stream follows only the default one.

@@ -2,7 +2,7 @@
 
 use super::erased::{AnyArg, Elements, Finaliser, Kind};
 use crate::check::RustCallError;
-use crate::diagnostic::{OrBug, Result};
+use crate::diagnostic::{OrBug, Result, with_stack};
 use crate::engine::callbacks;
 use crate::engine::data::array::require_rank;
 use crate::engine::data::plain;
@@ -46,6 +46,8 @@ pub(crate) struct Marshaller<'h> {
     pub lends_host_data: bool,
     /// Whether every array must be on the device of the call.
     pub needs_one_device: bool,
+    /// If a change to a copy is to be reported: the borrow of each copy that may be written, its type, and its first value.
+    pub copies: Option<Vec<(Value, Type, Value)>>,
 }
 
 impl WriteBack<'_> {
@@ -104,6 +106,20 @@ fn regrouped(mut layout: Layout, mut found: &Type, wanted: &Type) -> Result<Layo
     }
 }
 
+/// Whether a bundle has the same plain parts, and the same views of the same arrays.
+fn is_unchanged(before: &Value, after: &Value) -> bool {
+    match (before, after) {
+        (Value::Parts(old), Value::Parts(new)) => {
+            old.iter().zip(&**new).all(|(old, new)| with_stack(|| is_unchanged(old, new)))
+        }
+        (Value::Array(old), Value::Array(new)) => old.is_same_view(new),
+        (Value::Scalar(old), Value::Scalar(new)) => old == new,
+        (Value::Bytes(old), Value::Bytes(new)) => old == new,
+        (Value::Str(old), Value::Str(new)) => old == new,
+        _ => std::mem::discriminant(before) == std::mem::discriminant(after),
+    }
+}
+
 impl Elements {
     fn layout_for(&self, wanted: &Type) -> Result<Layout> {
         if self.shape.len() > MAX_RANK {
@@ -138,10 +154,15 @@ impl<'h> Marshaller<'h> {
             {
                 Ok(Value::option(wanted, Some(self.marshal(session, AnyArg(kind), held)?)))
             }
-            (kind, Type::Ref { target, .. })
+            (kind, Type::Ref { target, writable })
                 if !target.is_plain() || !matches!(kind, Kind::Host(..) | Kind::Device(..)) =>
             {
-                self.marshal(session, AnyArg(kind), target).map(Value::borrowed)
+                let value = self.marshal(session, AnyArg(kind), target)?;
+                let borrow = value.clone().borrowed();
+                if let Some(copies) = self.copies.as_mut().filter(|_| *writable && !target.is_plain()) {
+                    copies.push((borrow.clone(), wanted.clone(), value));
+                }
+                Ok(borrow)
             }
             (kind @ (Kind::Host(..) | Kind::Device(..)), Type::List(element)) => {
                 let array = self.marshal(session, AnyArg(kind), &Type::Array(element.clone(), 1))?;
@@ -291,6 +312,12 @@ impl<'h> Marshaller<'h> {
             // SAFETY: a value of a type alike to this is borrowed exclusively there.
             unsafe { plain::store(ty, &value, start)? };
             finaliser.into_iter().for_each(|finalise| finalise());
+        }
+        for (borrow, ty, before) in self.copies.take().into_iter().flatten() {
+            let (after, ty) = machine.detach(borrow, &ty)?;
+            if !is_unchanged(&before, &after) {
+                return Err(ArgumentError::ChangedCopy { ty: ty.clone() }.into());
+            }
         }
         Ok(())
     }

@@ -102,7 +102,13 @@ impl Data {
     /// Fills the start of `bytes` with a value of type `ty`, which stands at `path`.
     fn fill(&self, ty: &Type, bytes: &mut [u8], path: &str) -> Result<()> {
         let here = |error: Diagnostic| error.with(ValueError::At { path: path.into() });
+        let is_whole = matches!(&self.0, Tree::Value(value) if value.ty.optional().is_some())
+            || matches!(&self.0, Tree::Variant(name, _) if ["None", "Some"].contains(&&**name));
         let parts = match &self.0 {
+            // As for an argument, anything else is `Some` of itself.
+            _ if ty.optional().is_some() && !is_whole => {
+                return Data::from(vec![self.clone()]).fill_variant("Some", ty, bytes, path);
+            }
             Tree::Value(value) => {
                 return converted(&value.interpreted(), &value.ty, ty).map(|it| it.write_to(ty, bytes)).map_err(here);
             }
