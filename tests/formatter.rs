@@ -126,6 +126,10 @@ fn lines_are_joined_and_split() {
         ("f(\n1,\n2,\n);", "f(1, 2);\n"),
         ("fn f()\n{\n\na;\n\n}", "fn f() {\n    a;\n}\n"),
         ("fn f(){a;b}", "fn f() {\n    a;\n    b\n}\n"),
+        (
+            &format!("match x {{ {}0 => 1 }}", "1000000000 | ".repeat(10)),
+            &format!("match x {{\n    1000000000{}\n        | 1000000000 | 0 => 1,\n}}\n", " | 1000000000".repeat(8)),
+        ),
         ("match a{1=>{},2=>b}", "match a {\n    1 => {}\n    2 => b,\n}\n"),
         ("f(a // one\n,b);", "f(\n    a // one\n        ,\n    b,\n);\n"),
         ("f(a, b // two\n);", "f(\n    a, b, // two\n);\n"),

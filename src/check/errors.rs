@@ -147,7 +147,7 @@ errors! {
             ("{} is a read-only borrow", name.as_ref().map_or("it".into(), |name| format!("`{name}`")));
         Constant => ("it is a constant");
         Selection => ("an array as a subscript gives a copy")
-            .help("only `a[mask] = x` writes in place, so take a field first: `a.mass[mask] = x`");
+            .help("only `a[mask] = x` writes in place, as in `a.mass[mask] = x`; to update, write `a[..] = where(mask, a + x, a)`");
         NotMut { name: Name } => ("`{name}` is not `mut`");
     }
 }
@@ -241,6 +241,8 @@ errors! {
         ArgumentTwice { name: Name } => ("this call gives `{name}` twice");
         NoArgument { name: Name } => ("this call gives no `{name}`, which has no default");
         NeedsName { name: Name } => ("`{name}` is given by name only").help(format!("write `{name} = …`"));
+        NeedlessName => ("this call takes no argument by name")
+            .help("give them in order; a struct's fields are named in braces, as in `Point { x: 1, y: 2 }`");
         PositionAfterName => ("an argument with no name cannot follow a named one");
         DefinedHere { span: Span } => .related(*span, "defined here");
         DeclaredAs { name: Name, declaration: String } => .note(format!("`{name}` is declared as `{declaration}`"));
@@ -297,7 +299,7 @@ errors! {
             ("there is no {} named `{name}`", if *only_kernels { "kernel" } else { "function" }).suggest(similar);
         NoSuchType { name: String } => ("there is no plain type named `{name}`");
         NoSuchConstant { name: String } => ("there is no constant named `{name}`");
-        BuiltIn { name: Name } => ("`{name}` is built in, and cannot be called from Rust")
+        BuiltIn { name: Name } => ("`{name}` is built in, and cannot be called from outside gk")
             .help("call it from a function in gk");
         GenericUnknown { generic: Name, name: Name } => ("these arguments do not say what `{generic}` of `{name}` is")
             .help("give its generic arguments");
@@ -307,7 +309,7 @@ errors! {
         Function => ("one cannot pass a function in this way").help("pass a function or kernel of a module");
         Refused { reason: Name } => ("{reason}");
         ListAsArray => ("it takes an array, and this is a list");
-        WrittenList => ("a `Vec` from Rust is a copy, so it cannot be `&mut`").help("have the function return the list");
+        WrittenList => ("a `Vec` from outside gk is a copy, so it cannot be `&mut`").help("have the function return the list");
         NeedsMut => ("it is written to, and this argument is read-only").note("Rust lends for writing with `&mut`");
         Rank { expected: Ty, found: usize } => ("expected an array of rank {expected}, found one of rank {found}");
         NeedsSharedSize { rank: usize } =>
@@ -345,6 +347,6 @@ errors! {
         SharedHandle { count: usize } => ("all {count} elements share the arrays and lists of this one value")
             .help("write each element out, or `push` them to a `Vec` in a loop");
         InUnusedGeneric { name: Name } => .note(format!("this becomes an error once something uses `{name}`"));
-        NeverUsed { name: Name } => ("the variable `{name}` is never used").help(format!("remove it, or call it `_{name}`"));
+        NeverUsed { name: Name } => ("the variable `{name}` is never used").help(format!("remove it, or call it `_{name}`; for a field in a pattern, write `{name}: _`"));
     }
 }

@@ -374,12 +374,17 @@ impl Program {
 
     /// The names of all items that `module` sees.
     pub fn visible_names(&self, module: ModuleId) -> Vec<&str> {
+        let own = self.module(module).items.keys().map(|name| &**name).filter(|name| !name.starts_with("::"));
+        self.foreign_names(module).chain(own).collect()
+    }
+
+    /// Those of them that it has not defined itself.
+    pub fn foreign_names(&self, module: ModuleId) -> impl Iterator<Item = &str> {
         let imports = self.module(module).imports.iter().filter(|(alias, _)| alias.is_none());
         let imported = imports.flat_map(|(_, id)| self.module(*id).items.keys().map(|name| &**name));
         let imported = imported.chain(self.module(ModuleId::APPLICATION).items.keys().map(|name| &**name));
         let public = imported.chain(library::NAMES.iter().map(|(name, _)| *name)).filter(|name| !name.starts_with('_'));
-        let all = public.chain(self.module(module).items.keys().map(|name| &**name));
-        all.filter(|name| !name.starts_with("::")).chain(OPTION_VARIANTS).collect()
+        public.filter(|name| !name.starts_with("::")).chain(OPTION_VARIANTS)
     }
 
     /// The members of any `impl` that `module` can reach.

@@ -125,7 +125,8 @@ impl Program {
         is_later
             && new.module != ModuleId::LIBRARY
             && new.arity().is_some()
-            && new.arity() == old.arity()
+            && old.arity().is_some()
+            && new.argument_counts().any(|count| old.takes(count))
             && self.first_kind(new).group() == self.first_kind(old).group()
             && self.have_one_owner(new, old)
     }

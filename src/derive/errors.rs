@@ -26,6 +26,8 @@ errors! {
             .help("write to a `copy`");
         CapturedByStep => ("the functions given to `with_gradient` may not capture what is being differentiated")
             .help("make it a part of their argument");
+        Rewritten { path: String } => ("`checkpoint` would read `{path}` again, which has been written under the derivative")
+            .help("read it before the `checkpoint`");
         Unfit { ty: Type } => ("a derivative cannot have the type `{ty}`")
             .note("it holds no function, borrow or region, and no `Array` of enums with floats");
         Leaves => ("cannot differentiate through the application's functions, or across a cluster").help(REMEDY);

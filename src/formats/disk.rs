@@ -47,6 +47,12 @@ pub fn replace(path: &Path, cancel: &AtomicBool, write: impl FnOnce(&mut dyn Wri
         return Err(FileError::NoFolder { folder: folder.into() }.into());
     }
     let fill = |file: &File| -> Result<()> {
+        // Only a privileged user may give a file away. Any other becomes its owner, as with an editor.
+        #[cfg(unix)]
+        if let Some(earlier) = &earlier {
+            use std::os::unix::fs::{MetadataExt, fchown};
+            _ = fchown(file, Some(earlier.uid()), Some(earlier.gid()));
+        }
         // A new file keeps the permissions that the umask gave it.
         earlier.map_or(Ok(()), |earlier| file.set_permissions(earlier.permissions()))?;
         Output { file, bytes_left: file_size_limit(), cancel }.fill(write)?;

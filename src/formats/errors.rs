@@ -34,6 +34,7 @@ errors! {
         NotStored { name: String, ty: Type } => ("{} is of the type `{ty}`, which a file cannot hold", quoted(name));
         NoTensorType { name: String, ty: Type } => ("{} holds {ty}, for which safetensors has no type", quoted(name))
             .help("use a .npz file");
+        ReservedName { name: String } => ("safetensors keeps the name {} for itself", quoted(name)).help("rename the field");
         NotOneValue { name: String, len: usize } => ("the array {} has {len} elements, and its field is one value", quoted(name));
         NeedlessName { name: String } => ("only .npz and .safetensors files hold arrays by name")
             .help(format!("leave out {name:?}"));

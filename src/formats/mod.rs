@@ -162,8 +162,8 @@ pub fn describe(path: &Path) -> Result<String> {
             Format::Npz => npz::describe(file, len, &mut script)?,
             Format::Safetensors => tensors::describe(file, len, &mut script)?,
             Format::Png => script.add(None, &image::read_header(file, len)?),
-            Format::Table(usual) => table::describe(&table::Source::new(file, len, usual)?, &mut script)?,
-            Format::Spaced => table::describe(&spaced(file, len)?, &mut script)?,
+            Format::Table(usual) => table::describe(&mut table::Source::new(file, len, usual)?, &mut script)?,
+            Format::Spaced => table::describe(&mut spaced(file, len)?, &mut script)?,
         }
         Ok(script.finish())
     });

@@ -67,6 +67,9 @@ pub fn save(out: &mut dyn Write, entries: &[Entry], contents: Contents) -> Resul
     order.sort_by_key(|(_, entry)| std::cmp::Reverse(entry.element.innermost().size()));
     let (mut tensors, mut end) = (Vec::new(), 0);
     for (_, Entry { name, element, shape }) in &order {
+        if name == "__metadata__" {
+            return Err(FileError::ReservedName { name: name.clone() }.into());
+        }
         let (shape, element) = unfold(shape, element);
         let dtype = match (element.scalar(), element.complex_part()) {
             (Some(scalar), _) => serde_json::from_value(scalar.to_string().to_uppercase().into()).ok(),

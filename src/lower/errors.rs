@@ -63,6 +63,7 @@ errors! {
             .help("to add up, use `atomic_add(&mut place, value)`; to write once, test the point, as in `if i == 0`");
         LoadedIndex { name: Arc<str> } => ("points that load the same index race to update `{name}`")
             .help("use `atomic_add(&mut place, value)`, or `#[allow]` this if the indices all differ");
+        InKernel { span: Span } => .related(*span, "this kernel reaches it");
     }
 }
 

@@ -1,6 +1,7 @@
 //! Refuses, before anything runs, kernel code that no arguments could make right. It does so by lowering it.
 
 use super::calls::behind_borrow;
+use super::errors::RaceWarning;
 use super::value::is_large;
 use super::{Checker, Context, KernelError, Lowered, Lowering, MAX_INPUT_SCALARS, Mode, Operand, reached};
 use crate::check::tree::{Body, ExprId, Local};
@@ -108,7 +109,12 @@ fn validate_kernel(
     lowering.lacks_constants = body.header.params.iter().any(|param| param.is_const);
     let args = lowering.arguments(&typical(&checked, &[])?);
     reached(args.and_then(|args| lowering.kernel_body(args)))?;
-    lowering.finish().map(|kernel| super::races::warnings(&kernel))
+    let item = &instance.def.item;
+    let placed = |warning: Diagnostic| {
+        let is_elsewhere = warning.span.is_some_and(|span| !item.span.contains(span));
+        warning.with_all(is_elsewhere.then_some(RaceWarning::InKernel { span: item.name.span }))
+    };
+    lowering.finish().map(|kernel| super::races::warnings(&kernel).into_iter().map(placed).collect())
 }
 
 /// `arg` is the argument that takes it to a kernel.

@@ -221,6 +221,8 @@ fn completion_knows_what_comes_before_the_cursor() {
         ),
         ("for i in 0..2 { print(§) }", &["i", "d"], "_hidden"),
         ("Fill::§", &["Empty", "Solid"], "area"),
+        ("s::Fill::§", &["Empty", "Solid"], "area"),
+        ("let list = Vec::<Vec<f32>>::§;", &["new"], "area"),
         ("Disc::u§;", &["unit", "area"], "radius"),
         ("// d.§", &[], "radius"),
     ] {

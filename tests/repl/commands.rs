@@ -160,8 +160,11 @@ fn a_saved_script_prints_what_the_inputs_did() {
     let in_brackets = "(if true { print(1) })\nprint(2)\n";
     let old_enum = "enum E { A(i64) }\nimpl E { fn get(self) -> i64 { let E::A(n) = self; n } }\n\
                     fn neg(e: E) -> E { E::A(-e.get()) }\nlet old = -E::A(1);\nold.get()\nenum E { A(i64), }\nE::A(2)\n";
-    for inputs in cases.iter().map(String::as_str).chain([shadowing, draws, old_struct, in_brackets, old_enum]) {
+    let hidden_import = "use \"seven.gk\";\nseven()\nfn seven() -> i64 { 8 }\nseven()\n";
+    let others = [shadowing, draws, old_struct, in_brackets, old_enum, hidden_import];
+    for inputs in cases.iter().map(String::as_str).chain(others) {
         let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("seven.gk"), "fn seven() -> i64 { 7 }").unwrap();
         let (out, err) = piped_in(folder.path(), &format!("{inputs}\n:save s.gk\n:save s.gk"));
         assert!(!out.is_empty() && !err.contains("s.gk"), "{err}");
         assert_eq!(support::output(support::gk().arg(folder.path().join("s.gk"))), out);

@@ -92,7 +92,11 @@ impl Checker<'_> {
     pub(super) fn as_written(&mut self, arg: &Argument) -> ExprId {
         let id = arg.value.unwrap_or_else(|| self.expr(arg.written.or_bug("an argument has no value and no text")));
         let id = arg.borrow.map_or(id, |(writable, span)| self.borrow(id, writable, span));
-        arg.name.map_or(id, |name| self.assign_to(None, name, id, name.span.to(arg.span)))
+        let Some(name) = arg.name else { return id };
+        match name.bare_name().and_then(|name| self.variable_type(&name.text)) {
+            Some(_) => self.assign_to(None, name, id, name.span.to(arg.span)),
+            None => self.fail(CallError::NeedlessName.at(name.span)),
+        }
     }
 
     /// The same, but that a borrow stands for what it borrows.

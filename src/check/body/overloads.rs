@@ -16,8 +16,11 @@ use crate::types::Scalar;
 use std::sync::Arc;
 
 /// How well a function that accepts a call suits it. In order: the kinds of its parameters, whether it needs no default,
-/// which of them are not generic, and which have the type that a literal takes when nothing decides.
-type Merit = (Vec<Fit>, bool, Vec<bool>, Vec<bool>);
+/// which of them are not generic, and how many of their literals get the type that a literal takes when nothing decides.
+type Merit = (Vec<Fit>, bool, Vec<bool>, Vec<usize>);
+
+/// How deep in tuples and structs a literal counts.
+const LITERAL_DEPTH: u32 = 3;
 
 fn is_own((.., def): &Ranked) -> bool {
     def.module != ModuleId::LIBRARY
@@ -135,14 +138,29 @@ impl Checker<'_> {
         let (params, order) = (self.program.param_types(def), arrangement(def, call).unwrap_or_default());
         let mut merit: Merit = (vec![], order.iter().all(Option::is_some), vec![], vec![]);
         for (param, arg) in params.iter().zip(order).filter_map(|(param, given)| Some((param, &call.args[given?]))) {
-            let literal = arg.value.and_then(|id| self.infer.class(&self.leaf(&self.ty(id))));
-            let usual = Ty::scalar(if literal == Some(Class::Float) { Scalar::F64 } else { Scalar::I64 });
-            let mut leaves = std::iter::successors(Some(&param.ty), |ty| ty.parts().first());
             merit.0.push(fit(&param.kind, &self.argument_kind(arg), def, call.caller));
             merit.2.push(!param.is_generic);
-            merit.3.push(literal.is_some() && leaves.any(|ty| *ty == usual));
+            merit.3.push(arg.value.map_or(0, |id| self.usual_literals(&param.ty, &self.ty(id), LITERAL_DEPTH)));
         }
         merit
+    }
+
+    fn usual_literals(&self, param: &Ty, arg: &Ty, depth: u32) -> usize {
+        let (mut param, arg) = (param, self.leaf(&self.infer.shallow(arg)));
+        while param.is_array() || param.is(&Head::Fixed) {
+            param = &param.parts()[0];
+        }
+        match self.infer.class(&arg) {
+            Some(Class::Float) => (*param == Ty::scalar(Scalar::F64)).into(),
+            Some(_) => (*param == Ty::i64()).into(),
+            None if depth == 0 => 0,
+            None => param
+                .parts()
+                .iter()
+                .zip(arg.parts())
+                .map(|(param, arg)| self.usual_literals(param, arg, depth - 1))
+                .sum(),
+        }
     }
 
     /// The candidates that stay in the running, and whether they accept the call. The library's `#[added]` ones take only

@@ -10,6 +10,7 @@ use crate::syntax::ast;
 use std::sync::Arc;
 
 const MAX_FIELDS_LISTED: usize = 20;
+const ELEMENT_NAMES: [&str; 4] = ["x", "y", "z", "w"];
 
 pub(super) fn no_field(ty: String, name: &Arc<str>, mut fields: Vec<Arc<str>>) -> TypeError {
     let similar = closest(name, &fields);
@@ -77,6 +78,9 @@ impl Checker<'_> {
         let base = if self.ty(base).is_array() { base } else { self.place(base) };
         let ty = self.ty(base);
         let record = if ty.is_array() { self.infer.shallow(&ty.parts()[0]) } else { ty.clone() };
+        if let Some(element) = self.element_of_vector(base, name, span) {
+            return element;
+        }
         let names = self.visible_fields(&record, span);
         let Some(index) = names.iter().position(|field| *field == name.text) else {
             let is_method = !self.methods(base, &name.text).is_empty();
@@ -99,13 +103,23 @@ impl Checker<'_> {
         self.add(Kind::FieldView(base, index), Ty::of(head.clone(), [field, parts[1].clone()]), span)
     }
 
+    /// `v.x` of a borrowed vector, which is a view of numbers.
+    fn element_of_vector(&mut self, view: ExprId, name: &ast::Name, span: Span) -> Option<ExprId> {
+        let (ty, number) = (self.ty(view), ELEMENT_NAMES.iter().position(|known| **known == *name.text)?);
+        let (Some(Head::View { .. }), [element, rank]) = (ty.head(), ty.parts()) else { return None };
+        (self.is_scalar(element) && self.infer.number(rank) == Some(1)).then(|| {
+            let index = self.add(Kind::Scalar(number as u64), Ty::i64(), span);
+            self.add(Kind::Element(view, vec![index]), element.clone(), span)
+        })
+    }
+
     /// The fields that code at `span` may name. Those of a fixed array are its first elements.
     pub(super) fn visible_fields(&self, record: &Ty, span: Span) -> Vec<Arc<str>> {
         let mut names = record.field_names();
         if record.is(&Head::Fixed) {
             // A length that depends on a `const` parameter is checked again once that is known.
             let len = self.infer.number(&record.parts()[1]).unwrap_or(usize::MAX);
-            names.extend(["x", "y", "z", "w"].into_iter().take(len).map(Arc::from));
+            names.extend(ELEMENT_NAMES.into_iter().take(len).map(Arc::from));
         } else if matches!(record.head(), Some(Head::Struct(head)) if head.name.origin == ModuleId::LIBRARY.0) {
             // A library struct's private fields come last, so the others keep their numbers.
             names.retain(|field| span.in_library() || !field.starts_with('_'));

@@ -77,7 +77,7 @@ pub struct Names {
 
 impl Meaning {
     /// The struct or enum that it is, and not by an alias.
-    fn record(&self) -> Option<&Arc<Def>> {
+    pub fn record(&self) -> Option<&Arc<Def>> {
         let Meaning::Items(defs) = self else { return None };
         defs.first().filter(|def| matches!(def.item.kind, ast::ItemKind::Struct(_) | ast::ItemKind::Enum(_)))
     }

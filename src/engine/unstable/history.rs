@@ -173,7 +173,7 @@ struct Writer<'w> {
     history: &'w History,
     /// The names that may not mean the same at all times.
     changing: FxHashSet<&'w str>,
-    /// The library's names that an input used before an item took them.
+    /// The names of the library and of imports that an input used before an item took them.
     shadowed: FxHashSet<&'w str>,
     /// Every name in the inputs with the time of its first mention, and those made up.
     taken: FxHashMap<String, usize>,
@@ -323,7 +323,7 @@ impl Workspace {
                 taken.extend(history.keys_in(source).map(|key| (key.to_owned(), time)));
             }
             let program = self.engine().0.program.lock();
-            let mut shadowed: FxHashSet<&str> = program.visible_names(ModuleId::LIBRARY).into_iter().collect();
+            let mut shadowed: FxHashSet<&str> = program.foreign_names(self.module.id).collect();
             shadowed
                 .retain(|name| taken.get(*name).is_some_and(|first| history.items_named(name, *first).count() == 0));
             let (changing, (renamed, pending, operators)) = (history.changing_names(&taken), Default::default());

@@ -98,9 +98,15 @@ fn find_header(samples: &[Sample], usual_separator: u8) -> (&Sample, Option<usiz
     (sample, header.filter(|&index| !rows[index].is_comment && is_header(&rows[index], &rows[index + 1..])))
 }
 
-pub fn describe(source: &Source, script: &mut Script) -> Result<()> {
+pub fn describe(source: &mut Source, script: &mut Script) -> Result<()> {
     let samples = sample::take_all(source)?;
     let (sample, header) = find_header(&samples, source.usual_separator);
+    let is_spaced = |cell: &str| !is_value(cell) && cell.split_whitespace().all(|word| is_numeric(word.as_bytes()));
+    let has_spaces = header.is_some_and(|row| matches!(&sample.rows[row].cells[..], [cell] if is_spaced(cell)));
+    if has_spaces && !source.is_spaced && source.try_spaces()? {
+        return describe(source, script);
+    }
+    let source = &*source;
     let layout = match header {
         Some(index) => TableLayout::under_header(sample, index),
         None => TableLayout::by_position(source, false, |_| false)?,

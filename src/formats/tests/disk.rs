@@ -6,9 +6,12 @@ use std::fs;
 #[cfg(unix)]
 #[test]
 fn saving_follows_links_and_keeps_permissions() {
-    use std::os::unix::fs::{PermissionsExt, symlink};
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
     let file = TestFile::new("a.csv", "earlier");
     fs::set_permissions(&file.path, fs::Permissions::from_mode(0o640)).unwrap();
+    // This succeeds only for a privileged user.
+    _ = std::os::unix::fs::chown(&file.path, Some(1234), None);
+    let owner = fs::metadata(&file.path).unwrap().uid();
     for (link, target) in [("link.csv", "a.csv"), ("dangling.csv", "new.csv")] {
         let link = file.folder.path().join(link);
         symlink(target, &link).unwrap();
@@ -17,6 +20,7 @@ fn saving_follows_links_and_keeps_permissions() {
         assert_eq!(fs::read(file.folder.path().join(target)).unwrap(), b"7\n");
     }
     assert_eq!(fs::metadata(&file.path).unwrap().permissions().mode() & 0o777, 0o640);
+    assert_eq!(fs::metadata(&file.path).unwrap().uid(), owner);
 }
 
 #[test]

@@ -150,6 +150,7 @@ fn describe_finds_each_columns_type() {
         )
     );
     assert_eq!(csv("1,2.5\n3,4\n").describe(), "let a = load::<f64, 2>(\"a.csv\");  // shape [2, 2]\n");
+    assert_eq!(csv("1.5 2.5\n3.5 4.5\n").describe(), "let a = load::<f64, 2>(\"a.csv\");  // shape [2, 2]\n");
     let script = csv("a,1\nb,2\n").describe();
     assert!(script.starts_with("// line 1 is read as data") && script.contains("load::<([u8; 1], i64)>"), "{script}");
 }

@@ -42,6 +42,8 @@ pub struct Tracer {
     pub lent: Vec<(usize, Number)>,
     /// The storages whose bytes are seen as scalars of several types.
     punned: FxHashSet<u64>,
+    /// The files that have been written under a derivative, and so may not be what they were when a replay reads them.
+    written: FxHashSet<std::path::PathBuf>,
     /// By the serial of the function.
     rules: FxHashMap<u64, Option<(Rule, Arc<Instance>)>>,
 }

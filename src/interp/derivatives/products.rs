@@ -49,6 +49,9 @@ impl Machine<'_> {
         if let Some(ty) = [types[1], result].into_iter().find(|ty| is_unfit(ty)) {
             return Err(DeriveError::Unfit { ty: ty.clone() }.into());
         }
+        if !self.tracer.is_on() {
+            self.tracer.written.clear();
+        }
         let (x, seed) = (self.tree(&args[1], types[1])?, self.tree(&args[2], types[2])?);
         let outcome = if is_forward {
             self.push_forward(&args[0], x, seed, result, span)

@@ -272,6 +272,17 @@ impl Machine<'_> {
         Ok(())
     }
 
+    /// Notes the files that are written under a derivative, and refuses to read one of them in a replay.
+    pub fn watch_file(&mut self, path: &str, writes: bool) -> Result<()> {
+        let whole = || std::path::absolute(path).unwrap_or_else(|_| path.into());
+        if writes && self.tracer.is_on() {
+            self.tracer.written.insert(whole());
+        } else if !writes && self.session()?.is_replaying && self.tracer.written.contains(&whole()) {
+            return Err(self.refusal(DeriveError::Rewritten { path: path.into() }));
+        }
+        Ok(())
+    }
+
     /// Runs code a second time, with the random numbers that it had and with no output.
     fn replaying<T>(&mut self, random: [u64; 2], work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         // A GPU's prints arrive when it is waited for.

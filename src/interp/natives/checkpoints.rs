@@ -87,7 +87,7 @@ impl Machine<'_> {
         let mut all = Vec::new();
         add_entries(String::new(), whole.clone(), ty, &mut all)?;
         let (entries, values): (Vec<Entry>, Vec<Value>) = all.into_iter().unzip();
-        let session = self.session_with_files(path)?;
+        let session = self.session_with_files(path, true)?;
         session.synchronise()?;
         let running = Running::begin(session.runtime);
         let cancel = &running.flag().is_set;

@@ -34,7 +34,8 @@ pub(super) fn or_interrupted<T>(outcome: Result<T>, cancel: &AtomicBool) -> Resu
 }
 
 impl<'r> Machine<'r> {
-    pub(super) fn session_with_files(&mut self, path: &str) -> Result<&mut Session<'r>> {
+    pub(super) fn session_with_files(&mut self, path: &str, writes: bool) -> Result<&mut Session<'r>> {
+        self.watch_file(path, writes)?;
         let session = self.session()?;
         if !session.runtime.settings.files {
             return Err(FileError::Forbidden { path: path.into() }.into());
@@ -50,7 +51,7 @@ impl<'r> Machine<'r> {
     }
 
     pub(super) fn load(&mut self, path: &str, name: Option<&str>, ty: &Type) -> Result<Array> {
-        let session = self.session_with_files(path)?;
+        let session = self.session_with_files(path, false)?;
         let (running, watcher) = (Running::begin(session.runtime), session.runtime.load_watcher.get());
         let cancel = &running.flag().is_set;
         let rank = ty.rank().or_bug("`load` gives no array");
@@ -72,7 +73,8 @@ impl<'r> Machine<'r> {
     }
 
     pub(super) fn file_op(&mut self, op: FileOp, args: &[Value], ty: &Type, span: Span) -> Flow<Value> {
-        let (session, path) = (self.session_with_files(args[0].text())?, Path::new(args[0].text()));
+        let reads = matches!(op, FileOp::LoadAll | FileOp::ReadText | FileOp::ReadBytes | FileOp::Exists);
+        let (session, path) = (self.session_with_files(args[0].text(), !reads)?, Path::new(args[0].text()));
         session.synchronise()?;
         let running = Running::begin(session.runtime);
         let cancel = &running.flag().is_set;
@@ -120,7 +122,7 @@ impl<'r> Machine<'r> {
     }
 
     pub(super) fn save(&mut self, path: &str, view: &Value, element: &Type) -> Result<()> {
-        self.session_with_files(path)?.synchronise()?;
+        self.session_with_files(path, true)?.synchronise()?;
         let shape = view.view_layout().extents();
         let running = Running::begin(self.session()?.runtime);
         let cancel = &running.flag().is_set;

@@ -50,9 +50,9 @@ pub fn shape_of(value: &Value) -> Result<SmallVec<[usize; MAX_RANK]>> {
 /// A shape of `count` elements, in which one -1 stands for what the other extents leave.
 fn shape_for(value: &Value, count: usize) -> Result<SmallVec<[usize; MAX_RANK]>> {
     let Some(open) = words(value).position(|extent| extent == -1) else { return shape_of(value) };
-    let mut shape = extents(words(value).enumerate().map(|(axis, extent)| if axis == open { 1 } else { extent }))?;
+    let mut shape = extents(words(value).map(|extent| if extent == -1 { 1 } else { extent }))?;
     let others = shape.iter().fold(1usize, |product, extent| product.saturating_mul(*extent));
-    if others == 0 || !count.is_multiple_of(others) {
+    if words(value).skip(open + 1).any(|extent| extent == -1) || others == 0 || !count.is_multiple_of(others) {
         return Err(HostError::NoSuchExtent { count, shape: words(value).collect() }.into());
     }
     shape[open] = count / others;

@@ -15,7 +15,10 @@ use std::sync::Arc;
 fn parse(ty: Scalar, text: &str) -> Option<u64> {
     match ty {
         Scalar::Bool => text.parse::<bool>().ok().map(u64::from),
-        _ if ty.is_float() => ty.parse_float(text),
+        // Only a word, such as `inf`, may stand for what is not finite.
+        _ if ty.is_float() => {
+            ty.parse_float(text).filter(|bits| ty.to_f64(*bits).is_finite() || text.ends_with(char::is_alphabetic))
+        }
         _ => {
             text.parse::<i128>().ok().filter(|number| ty.to_int(ty.wrap(*number as u64)) == *number).map(|it| it as u64)
         }

@@ -176,11 +176,23 @@ impl Layout<'_> {
         self.break_before(open, When::Hanging, Some(head), false);
         self.enclose(open, When::Always, head);
         for arm in arms {
+            if let PatternKind::Or(choices) = &arm.pattern.kind {
+                self.choices(choices, self.pieces.first(arm.pattern.span));
+            }
             let last = self.pieces.last(arm.body.span);
             let next = self.pieces.drop_comma(last + 1);
             self.pieces[next].wants_comma =
                 !matches!(arm.body.kind, ExprKind::Block(_)) || self.ends(&arm.body).1 < last;
             self.break_before(next, When::Always, Some(head), next < self.pieces.partner(open));
+        }
+    }
+
+    /// The alternatives of a pattern fill their lines.
+    fn choices(&mut self, choices: &[Pattern], first: usize) {
+        for pair in choices.windows(2) {
+            let bar = (self.pieces.last(pair[0].span) + 1..).find(|index| self.pieces[*index].is(&Token::Bar));
+            let last = self.pieces.last(pair[1].span);
+            self.break_before(bar.or_bug("a pattern has no `|`"), When::Overflow { last }, Some(first), true);
         }
     }
 

@@ -13,6 +13,7 @@ use crate::types::Type;
 use lsp_types::{CompletionItem, CompletionItemKind as Kind, Documentation, Position};
 use rustc_hash::FxHashSet;
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 fn kind_of(name: &str, meaning: &Meaning) -> Kind {
@@ -48,6 +49,19 @@ fn fields_of(ty: &Type) -> Vec<(String, &Type)> {
             public.map(|field| (field.name.to_string(), &field.ty)).collect()
         }
     }
+}
+
+/// Where the name starts that these tokens end in, before any `::<…>`.
+fn last_name(text: &str, tokens: &[(TokenKind, Range<usize>)]) -> Option<usize> {
+    let mut depth = 0;
+    let mut is_name = |(kind, range): &&(TokenKind, Range<usize>)| {
+        let count = |mark: char| {
+            if *kind == TokenKind::Symbol { text[range.clone()].matches(mark).count() as isize } else { 0 }
+        };
+        depth += count('>') - count('<');
+        depth <= 0 && *kind != TokenKind::Symbol
+    };
+    tokens.iter().rev().find(&mut is_name).map(|(_, range)| range.start)
 }
 
 impl Analysis {
@@ -140,7 +154,10 @@ impl Analysis {
     fn after_colons(&self, program: &mut Program, prefix: u32) -> Vec<CompletionItem> {
         let Some(mention) = self.names().mentions.iter().find(|it| it.name.span.start == prefix) else { return vec![] };
         let owner = if let Meaning::Items(defs) = &mention.meaning { defs[0].name() } else { &mention.name.text };
-        let names = names_after(program, self.module, owner);
+        let mut names = names_after(program, self.module, owner);
+        // A type that is reached through an import's name is not visible by its own.
+        let variants = mention.meaning.record().into_iter().flat_map(|def| def.variants());
+        names.extend(variants.map(|variant| variant.name.text.to_string()));
         let offer = |name: String| {
             let meaning = program.meaning_after(self.module, &mention.name, &mention.meaning, &name);
             self.offer(program, &name, &meaning)
@@ -158,8 +175,8 @@ impl Analysis {
         }
         let mut offers = self.ask(|program| match &before[..] {
             [.., (_, dot)] if &text[dot.clone()] == "." => self.after_dot(program, dot.start as u32),
-            [.., (_, prefix), (_, colons)] if &text[colons.clone()] == "::" => {
-                self.after_colons(program, prefix.start as u32)
+            [path @ .., (_, colons)] if &text[colons.clone()] == "::" => {
+                last_name(text, path).map_or(vec![], |prefix| self.after_colons(program, prefix as u32))
             }
             // An editor asks at the first `:` of a `::`, and at the last `.` of a `..`.
             [.., (_, last)] if last.end == at && matches!(&text[last.clone()], ":" | "..") => vec![],
