@@ -4,8 +4,10 @@
 //! v1 = get x0; keep v1; barrier; set x0 = add v1, 1    →    barrier; set x0 = add (get x0), 1
 //! ```
 
+use super::divergence::Divergence;
 use super::flow::Flow;
 use super::rematerialise::Rematerialised;
+use super::shape::Shape;
 use crate::diagnostic::with_stack;
 use crate::ir::{Graph, Kernel, Stmt, Value, Var};
 use rustc_hash::FxHashMap;
@@ -20,6 +22,7 @@ struct LiveRange {
 struct Walk<'a> {
     graph: &'a Graph,
     flow: &'a Flow<'a>,
+    divergence: &'a Divergence,
     remat: &'a Rematerialised,
     position: usize,
     /// Where each loop around the current statement starts and ends, the outermost first.
@@ -42,7 +45,10 @@ impl Walk<'_> {
             let end = if is_deferred { usize::MAX } else { repeating.map_or(position, |(_, end)| *end) };
             range.last_use = range.last_use.max(end);
         });
-        if let Stmt::Get(value, variable) = *statement {
+        // A linear value is also read wherever a ramp that stems from it is an index, which is no use that shows here.
+        if let Stmt::Get(value, variable) = *statement
+            && self.divergence.shape(value) == Shape::Varying
+        {
             self.ranges.insert(value, LiveRange { variable, start: position, last_use: position });
         } else if let Stmt::Set(variable, _) = *statement {
             self.sets.entry(variable).or_default().push(position);
@@ -53,9 +59,14 @@ impl Walk<'_> {
 }
 
 /// The values that their variables hold at each of their uses.
-pub fn held_by_variables(kernel: &Kernel, flow: &Flow, remat: &Rematerialised) -> FxHashMap<Value, Var> {
+pub fn held_by_variables(
+    kernel: &Kernel,
+    flow: &Flow,
+    divergence: &Divergence,
+    remat: &Rematerialised,
+) -> FxHashMap<Value, Var> {
     let (position, loops, ranges, sets) = Default::default();
-    let mut walk = Walk { graph: &kernel.graph, flow, remat, position, loops, ranges, sets };
+    let mut walk = Walk { graph: &kernel.graph, flow, divergence, remat, position, loops, ranges, sets };
     kernel.body.iter().for_each(|statement| walk.statement(statement));
     let is_held = |range: &LiveRange| {
         let sets = walk.sets.get(&range.variable).map_or(&[][..], Vec::as_slice);

@@ -115,7 +115,7 @@ impl Storage {
         for variable in variables.into_iter().filter(|variable| regions.per_thread.contains(variable)) {
             storage.variables.entry(variable).or_insert_with(|| array(kernel.variables[variable.index()]));
         }
-        let holders = held_by_variables(kernel, flow, remat);
+        let holders = held_by_variables(kernel, flow, divergence, remat);
         for value in
             values.into_iter().filter(|value| !kernel.graph.is_invariant(*value) && !regions.once.contains(value))
         {

@@ -39,6 +39,7 @@ impl Generator {
                 format!("if {} {{ {}; }}\n", self.uniform_test(together), self.dice.pick(&["break", "continue"]))
             }
             12 if self.scope.loops < 2 => self.scoped(|own| own.grid_stride(together.threads)),
+            13 if together.whole_block && self.dice.percent(50) => self.cursor(together.threads),
             _ => self.statement(2),
         }
     }
@@ -51,6 +52,19 @@ impl Generator {
         format!(
             "for {name} in b0 * {threads} + t..n0 * {} - {short} % 64 step n0 * {threads} {{\n{body}}}\n",
             rounds * threads
+        )
+    }
+
+    /// An index that outlives a barrier, from a variable that moves on before it.
+    fn cursor(&mut self, threads: usize) -> String {
+        let (row, cursor, at) = (self.name("s"), self.name("c"), self.name("j"));
+        let (rounds, step, len) = (self.small(), self.dice.pick(&[1, 3, threads]), 2 * threads);
+        format!(
+            "shared {row}: [i64; {len}];\n{row}[t] = t;\n{row}[{threads} + t] = -t;\nlet mut {cursor} = t;\n\
+             for _ in 0..{rounds} % 4 {{\nlet {at} = min({cursor}, {len} - 1);\n{}{cursor} += {step};\nbarrier();\n{}}}\n\
+             barrier();\n",
+            hashed(&at, "i64"),
+            hashed(&format!("{row}[{at}]"), "i64")
         )
     }
 
