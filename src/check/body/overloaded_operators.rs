@@ -68,10 +68,8 @@ impl Checker<'_> {
         let mut accepting: Vec<Candidate> = functions.clone();
         accepting.retain(|(_, def)| self.accepts(def, &call));
         // One that takes a fixed array whole goes before one that takes each of its elements.
-        let depths: Vec<usize> = accepting.iter().map(|(_, def)| self.lifted_levels(def, operands)).collect();
-        let least = depths.iter().copied().min();
-        let mut depths = depths.into_iter();
-        accepting.retain(|_| depths.next() == least);
+        let least = accepting.iter().map(|(_, def)| self.lifted_levels(def, operands)).min();
+        accepting.retain(|(_, def)| Some(self.lifted_levels(def, operands)) == least);
         // A generic parameter can stand for a fixed array only in a plain call.
         let plain = Call { caller: Caller::Script, args: call.args.clone(), owner: None, ..call };
         let has_arrays = operands.iter().any(|id| self.ty(*id).is_array());

@@ -11,7 +11,7 @@ use super::batch::batch_row_walks;
 use super::blocking::{Blocking, block_loops, spine};
 use super::delinearise::{delinearise, row_length};
 use super::interior::{Edge, edges, split_interior};
-use crate::diagnostic::{OrBug, Result, with_stack};
+use crate::diagnostic::{Result, with_stack};
 use crate::ir::{Address, For, Kernel, Prologue, SMALL, Stmt, Value, count_statements, each_statement};
 use crate::types::Scalar;
 use smallvec::SmallVec;
@@ -49,14 +49,19 @@ pub enum Order {
 pub struct Nest {
     /// Its last axis is the best for the lanes.
     kernel: Kernel,
-    is_interchanged: bool,
-    walk: Option<Walk>,
-    edges: Vec<Edge>,
-    /// What the last axis's index is divided by.
-    row: Option<Value>,
+    kind: Kind,
     /// It gives the count of each axis, and then the bounds of the walk or the length of the row.
     sizes: Prologue,
     is_forced: bool,
+}
+
+enum Kind {
+    Interchanged,
+    /// With whether its axes are interchanged too.
+    Walking(Walk, bool),
+    Guarded(Vec<Edge>),
+    /// With what the last axis's index is divided by.
+    Linear(Value),
 }
 
 /// A loop that strides through memory, or that reads the same for each row of the space.
@@ -141,19 +146,23 @@ impl Nest {
         if count_statements(&kernel.body) > MAX_SIZES[0] || kernel.contains(is_unusual) {
             return None;
         } else if kernel.space.threads.is_none() {
-            let in_rows = || row_length(kernel).map(|row| Nest::new(kernel.clone(), None, Some(row), is_forced));
+            let in_rows = || row_length(kernel).map(|row| Nest::new(kernel.clone(), Kind::Linear(row), is_forced));
             return Nest::of_flat(kernel, is_forced).or_else(in_rows);
         }
         // A single guard costs little as it is.
         let edges = Some(edges(kernel)).filter(|edges| edges.len() > usize::from(!is_forced))?;
-        Some(Nest { edges, ..Nest::new(kernel.clone(), None, None, is_forced) })
+        Some(Nest::new(kernel.clone(), Kind::Guarded(edges), is_forced))
     }
 
-    fn new(kernel: Kernel, walk: Option<Walk>, row: Option<Value>, is_forced: bool) -> Nest {
+    fn new(kernel: Kernel, kind: Kind, is_forced: bool) -> Nest {
         let counts = kernel.space.axes.iter().map(|axis| axis.count);
-        let others = walk.iter().flat_map(|walk| walk.bounds).chain(row);
-        let sizes = Prologue::new(&kernel.graph, &Vec::from_iter(counts.chain(others)));
-        Nest { kernel, is_interchanged: false, walk, edges: Vec::new(), row, sizes, is_forced }
+        let others = match &kind {
+            Kind::Walking(walk, _) => &walk.bounds[..],
+            Kind::Linear(row) => std::slice::from_ref(row),
+            Kind::Interchanged | Kind::Guarded(_) => &[],
+        };
+        let sizes = Prologue::new(&kernel.graph, &Vec::from_iter(counts.chain(others.iter().copied())));
+        Nest { kernel, kind, sizes, is_forced }
     }
 
     fn of_flat(kernel: &Kernel, is_forced: bool) -> Option<Nest> {
@@ -175,8 +184,9 @@ impl Nest {
             && axes.iter().all(|axis| graph.range(axis.count).high <= SMALL && graph.ty(axis.index) == Scalar::I64);
         let walk =
             loops.into_iter().filter(|_| is_blockable).find_map(|counted| walk_of(&reordered, counted, is_forced));
-        (best != last || walk.is_some())
-            .then(|| Nest { is_interchanged: best != last, ..Nest::new(reordered, walk, None, is_forced) })
+        let kind =
+            walk.map(|walk| Kind::Walking(walk, best != last)).or((best != last).then_some(Kind::Interchanged))?;
+        Some(Nest::new(reordered, kind, is_forced))
     }
 
     /// The order for a launch on so many threads, unless the plain one is as good, and the launch's points times iterations.
@@ -190,31 +200,34 @@ impl Nest {
         };
         let (points, columns) = (counts.iter().fold(1u64, |all, count| all.saturating_mul(*count)), *counts.last()?);
         let work = if self.is_forced { u64::MAX } else { points.saturating_mul(trips) };
-        let order = match &self.walk {
+        let order = match &self.kind {
             _ if work < SOME_WORK => return None,
-            _ if !self.edges.is_empty() => Order::InteriorApart,
-            _ if let &[width] = bounds => {
-                (if self.is_forced { 1 } else { LONG }..=columns).contains(&width).then_some(Order::InRows)?
+            Kind::Guarded(_) => Order::InteriorApart,
+            Kind::Linear(_) => {
+                (if self.is_forced { 1 } else { LONG }..=columns).contains(&bounds[0]).then_some(Order::InRows)?
             }
-            Some(walk) if self.is_forced => {
+            Kind::Walking(walk, _) if self.is_forced => {
                 let (band, jam) = if walk.rows_share { (2, 1 + usize::from(walk.jams)) } else { (1, 1) };
                 Order::Blocked(Blocking { columns: 16, band, jam, chunk: 3 })
             }
             _ if columns < LONG && !self.is_forced => return None,
             // Each thread should get a few blocks.
-            Some(walk) if trips >= LONG => Order::Blocked(walk.blocking(counts, points / (2 * threads() as u64))),
-            _ => self.is_interchanged.then_some(Order::Interchanged)?,
+            Kind::Walking(walk, _) if trips >= LONG => {
+                Order::Blocked(walk.blocking(counts, points / (2 * threads() as u64)))
+            }
+            Kind::Interchanged | Kind::Walking(_, true) => Order::Interchanged,
+            Kind::Walking(_, false) => return None,
         };
         Some((order, work))
     }
 
     pub fn reordered(&self, order: Order, cancel: &AtomicBool) -> Result<Kernel> {
         let batched = |kernel: Kernel| Ok(batch_flat(&kernel, cancel)?.unwrap_or(kernel));
-        let blocking = match order {
-            Order::Interchanged => return batched(self.kernel.clone()),
-            Order::InRows => return batched(delinearise(&self.kernel, self.row.or_bug("a nest has no row"), cancel)?),
-            Order::InteriorApart => return split_interior(&self.kernel, &self.edges, cancel),
-            Order::Blocked(blocking) => blocking,
+        let blocking = match (&self.kind, order) {
+            (Kind::Linear(row), _) => return batched(delinearise(&self.kernel, *row, cancel)?),
+            (Kind::Guarded(edges), _) => return split_interior(&self.kernel, edges, cancel),
+            (Kind::Walking(..), Order::Blocked(blocking)) => blocking,
+            (Kind::Interchanged | Kind::Walking(..), _) => return batched(self.kernel.clone()),
         };
         let is_wanted = |counted: &For| walk_of(&self.kernel, counted, self.is_forced).is_some();
         let (blocked, column) = block_loops(&self.kernel, blocking, &is_wanted, cancel)?;
@@ -223,14 +236,19 @@ impl Nest {
 
     /// What `explain` says of it.
     pub fn summary(&self) -> String {
-        let blocked = self.walk.as_ref().map(|walk| match walk {
-            Walk { rows_share: true, jams: true, .. } => "in tiles, with two rows jammed",
-            Walk { rows_share: true, .. } => "in tiles",
-            _ => "in strips of columns",
-        });
-        let interchanged = self.is_interchanged.then_some("with lanes along another axis");
-        let apart = (!self.edges.is_empty()).then_some("with no tests for edges in the inner blocks");
-        let in_rows = self.row.map(|_| "in rows, with no division of the index");
-        Vec::from_iter([interchanged, blocked, apart, in_rows].into_iter().flatten()).join(", ")
+        let interchanged = "with lanes along another axis";
+        match &self.kind {
+            Kind::Interchanged => interchanged.into(),
+            Kind::Walking(walk, is_interchanged) => {
+                let blocked = match walk {
+                    Walk { rows_share: true, jams: true, .. } => "in tiles, with two rows jammed",
+                    Walk { rows_share: true, .. } => "in tiles",
+                    _ => "in strips of columns",
+                };
+                if *is_interchanged { format!("{interchanged}, {blocked}") } else { blocked.into() }
+            }
+            Kind::Guarded(_) => "with no tests for edges in the inner blocks".into(),
+            Kind::Linear(_) => "in rows, with no division of the index".into(),
+        }
     }
 }
