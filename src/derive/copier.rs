@@ -118,11 +118,16 @@ impl<'s> Copier<'s> {
         }
     }
 
-    /// The number of the point in row-major order, and how many points there are.
+    /// The number of the source's point in row-major order, and how many points there are.
     pub fn point_number(&mut self) -> [Value; 2] {
-        let (builder, axes) = (&mut self.builder, &self.space.axes);
-        axes.iter().fold([builder.int(0), builder.int(1)], |[number, count], axis| {
-            [builder.scaled_sum(number, axis.count, axis.index), builder.binary(Binary::Mul, count, axis.count)]
+        self.number_along(&self.source.kernel.space.axes)
+    }
+
+    /// The same, along some of the source's axes.
+    pub fn number_along<'a>(&mut self, axes: impl IntoIterator<Item = &'a Axis>) -> [Value; 2] {
+        axes.into_iter().fold([self.builder.int(0), self.builder.int(1)], |[number, all], old| {
+            let [index, count] = [old.index, old.count].map(|it| self.value(it));
+            [self.builder.scaled_sum(number, count, index), self.builder.binary(Binary::Mul, all, count)]
         })
     }
 

@@ -1,26 +1,22 @@
 //! The reverse of a stencil. A *collector* runs each point that reads its element, and adds up their shares.
 //!
 //! The collectors are the points under every shift. Those in the interior have all their neighbours, and so need no
-//! tests. The few on the border get a launch of their own.
+//! tests. The few on the border get a launch of their own. If no point changes the adjoints that the others read, each collector
+//! also does the rest of the reverse of the point at its centre.
 
 use super::copier::Cell;
-use super::sites::{Purpose, Route, Target};
+use super::sites::{Purpose, Route, Target, unconditional};
 use super::sweep::Sweep;
-use crate::diagnostic::Span;
+use crate::diagnostic::{Span, bug};
 use crate::ir::{StmtId, Value};
 use crate::types::Scalar;
 use crate::types::arithmetic::{Binary, Compare};
 
 impl Sweep<'_> {
-    /// The least and the greatest shift along an axis. That of zero is always among them.
-    fn reach(&self, axis: usize) -> (i64, i64) {
-        self.routes.shifts.iter().fold((0, 0), |(low, high), shift| (low.min(shift[axis]), high.max(shift[axis])))
-    }
-
     pub fn gather_interior(&mut self) {
         let axes = self.copier.source.kernel.space.axes.iter().enumerate();
         let collector = axes.map(|(axis, old)| {
-            let (low, high) = self.reach(axis);
+            let (low, high) = self.routes.reach(axis);
             let index = self.copier.axis(old, low - high);
             self.copier.builder.binary_by(Binary::Add, index, high)
         });
@@ -33,7 +29,7 @@ impl Sweep<'_> {
         let mut sizes = Vec::new();
         for (axis, old) in self.copier.source.kernel.space.axes.iter().enumerate() {
             let ((low, high), count, builder) =
-                (self.reach(axis), self.copier.value(old.count), &mut self.copier.builder);
+                (self.routes.reach(axis), self.copier.value(old.count), &mut self.copier.builder);
             let [whole, inside] = [high - low, low - high].map(|more| builder.binary_by(Binary::Add, count, more));
             let inside = builder.binary_by(Binary::Max, inside, 0);
             sizes.push(([inside, builder.binary(Binary::Sub, whole, inside), whole], low, high));
@@ -68,34 +64,53 @@ impl Sweep<'_> {
         self.collect(&collector, false);
     }
 
+    /// Defines the point at a shift from a collector, and gives whether the space has it.
+    fn move_to(&mut self, collector: &[Value], shift: &[i64]) -> Value {
+        let mut is_point = self.copier.builder.bool(true);
+        for ((old, own), distance) in self.copier.source.kernel.space.axes.iter().zip(collector).zip(shift) {
+            let (limit, builder) = (self.copier.value(old.limit), &mut self.copier.builder);
+            let index = builder.binary_by(Binary::Sub, *own, *distance);
+            let tests = [builder.compare_with(Compare::Ge, index, 0), builder.compare(Compare::Lt, index, limit)];
+            is_point = tests.into_iter().fold(is_point, |all, test| builder.and(all, test));
+            self.copier.define(old.index, index);
+        }
+        is_point
+    }
+
     fn collect(&mut self, collector: &[Value], is_interior: bool) {
-        let (routes, kernel) = (self.routes, &self.copier.source.kernel);
+        let (routes, source) = (self.routes, self.copier.source);
+        let (kernel, centre) = (&source.kernel, routes.centre(&source.kernel));
         routes.shares_for(Purpose::Gathered).for_each(|(number, it)| self.copier.clear(Cell::Share(number), it.ty));
-        for shift in &routes.shifts {
-            let (mark, mut is_point) = (self.copier.mark(), self.copier.builder.bool(true));
-            for ((old, own), distance) in kernel.space.axes.iter().zip(collector).zip(shift) {
-                let (limit, builder) = (self.copier.value(old.limit), &mut self.copier.builder);
-                let index = builder.binary_by(Binary::Sub, *own, *distance);
-                let tests = [builder.compare_with(Compare::Ge, index, 0), builder.compare(Compare::Lt, index, limit)];
-                is_point = tests.into_iter().fold(is_point, |all, test| builder.and(all, test));
-                self.copier.define(old.index, index);
-            }
-            self.shift = Some(shift);
+        for shift in routes.shifts.iter().map(Some).chain((!routes.changes_outputs).then_some(None)) {
+            let (mark, is_point) = (self.copier.mark(), self.move_to(collector, shift.unwrap_or(&centre)));
+            self.shift = shift;
             (!is_interior).then(|| self.copier.builder.begin_if(is_point, Span::default()));
-            self.point();
+            if shift.is_some() {
+                self.point()
+            } else {
+                self.own()
+            }
             (!is_interior).then(|| self.copier.builder.end_if());
             self.copier.forget_since(mark);
         }
+        let in_footprint = if is_interior { self.copier.builder.bool(true) } else { self.move_to(collector, &centre) };
         kernel.space.axes.iter().zip(collector).for_each(|(old, own)| self.copier.define(old.index, *own));
         // What every point reads has passed its checks, and so is in its view.
-        let always = kernel.body.iter().take_while(|statement| !statement.may_leave());
-        let always: Vec<&Route> = always.filter_map(|statement| routes.sites.get(&StmtId::of(statement))).collect();
+        let always: Vec<&Route> = unconditional(kernel).filter_map(|it| routes.sites.get(&StmtId::of(it))).collect();
         for (number, share) in routes.shares_for(Purpose::Gathered) {
-            if let Target::Scalar(pattern) = &share.target {
-                let is_read = always.iter().any(|route| matches!(route, Route::Gathered(own, _) if *own == number));
-                let sum = self.copier.get(Cell::Share(number), share.ty);
-                pattern.add_to_shadow(&mut self.copier, sum, is_interior && is_read);
+            let Target::Scalar(pattern) = &share.target else { bug!("an input is gathered") };
+            let is_read = always.iter().any(|route| matches!(route, Route::Gathered(own, _) if *own == number));
+            let (copier, is_stale) = (&mut self.copier, source.request.is_stale(kernel.memory(pattern.memory)));
+            let (sum, mark) = (copier.get(Cell::Share(number), share.ty), copier.mark());
+            if is_stale {
+                copier.builder.begin_if(in_footprint, Span::default());
+                pattern.add_to_stale_shadow(copier, sum);
+                copier.forget_since(mark);
+                copier.builder.begin_else();
             }
+            pattern.add_to_shadow(copier, sum, is_interior && is_read);
+            copier.forget_since(mark);
+            is_stale.then(|| copier.builder.end_if());
         }
     }
 }

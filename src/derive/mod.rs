@@ -12,6 +12,7 @@
 mod activity;
 mod copier;
 mod errors;
+mod footprint;
 mod forward;
 mod frames;
 mod gather;
@@ -24,6 +25,7 @@ mod steps;
 mod sweep;
 
 pub use errors::DeriveError;
+pub use footprint::Footprint;
 pub use forward::forward;
 pub use reverse::{Reverse, Sum, reverse};
 pub use slopes::{Algebra, Primitive, slope};
@@ -38,6 +40,8 @@ pub struct Request<'a> {
     /// The buffers and the inputs that vary when the kernel starts.
     pub buffers: &'a [usize],
     pub inputs: &'a [usize],
+    /// The buffers whose [`Footprint`]s are stale: after a reverse if they are written, and else before it.
+    pub stale: &'a [usize],
     /// How many inputs the kernel has. Those of a derived kernel go on from there.
     pub input_count: usize,
     pub sites: &'a Sites,
@@ -49,6 +53,10 @@ pub struct Request<'a> {
 impl Request<'_> {
     fn keeps_rules(&self) -> bool {
         self.outer_levels > 0
+    }
+
+    fn is_stale(&self, memory: &Memory) -> bool {
+        memory.buffer().is_some_and(|buffer| self.stale.contains(&buffer))
     }
 
     fn varies(&self, memory: &Memory) -> bool {

@@ -92,7 +92,7 @@ impl Polynomial {
         self.0.iter().map(term).fold(Interval::exactly(0), Interval::plus)
     }
 
-    fn value(&self, copier: &mut Copier) -> Value {
+    pub fn value(&self, copier: &mut Copier) -> Value {
         self.0.iter().fold(copier.builder.int(0), |sum, (atoms, factor)| {
             let product = atoms.iter().fold(copier.builder.int(*factor), |product, atom| {
                 let atom = copier.value(*atom);
@@ -126,8 +126,8 @@ impl Pattern {
         (0..kernel.space.axes.len()).map(|axis| self.along(kernel, axis).map(|at| (at, &self.indices[at]))).collect()
     }
 
-    /// Adds to this scalar's adjoint, if its view has it. No other point may do so.
-    pub fn add_to_shadow(&self, copier: &mut Copier, addend: Value, is_in_view: bool) {
+    /// The address of this scalar's adjoint, and whether its view has it.
+    fn in_shadow(&self, copier: &mut Copier) -> (Address, Value) {
         let ViewInputs { first, rank } = view_of(&copier.source.kernel, self.memory);
         let (mut is_inside, mut offset) = (copier.builder.bool(true), self.byte.value(copier));
         for (axis, index) in self.indices.iter().enumerate() {
@@ -138,9 +138,23 @@ impl Pattern {
             (is_inside, offset) = (builder.and(is_inside, is_below), builder.scaled_sum(index, stride, offset));
         }
         let (memory, span) = (copier.shadow_memory(self.memory), Span::default());
-        (!is_in_view).then(|| copier.builder.begin_if(is_inside, span));
-        copier.add_to(Address { memory, index: offset, scale: 1, offset: 0, span }, addend);
+        (Address { memory, index: offset, scale: 1, offset: 0, span }, is_inside)
+    }
+
+    /// Adds to this scalar's adjoint, if its view has it. No other point may do so.
+    pub fn add_to_shadow(&self, copier: &mut Copier, addend: Value, is_in_view: bool) {
+        let (address, is_inside) = self.in_shadow(copier);
+        (!is_in_view).then(|| copier.builder.begin_if(is_inside, address.span));
+        copier.add_to(address, addend);
         (!is_in_view).then(|| copier.builder.end_if());
+    }
+
+    /// The same for a stale adjoint, which stands for zero, and which its view has.
+    pub fn add_to_stale_shadow(&self, copier: &mut Copier, addend: Value) {
+        let (address, _) = self.in_shadow(copier);
+        let zero = copier.builder.constant(copier.builder.graph.ty(addend), 0);
+        let sum = copier.builder.binary(Binary::Add, zero, addend);
+        copier.builder.store(address, sum);
     }
 }
 

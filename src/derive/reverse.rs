@@ -1,6 +1,7 @@
 //! Reverse mode: the launches that take the adjoints of what a kernel wrote to those of what it read.
 
 use super::copier::{Cell, Copier};
+use super::footprint::Footprint;
 use super::frames::Frames;
 use super::patterns::Pattern;
 use super::sites::{Purpose, Routes, Share, Target};
@@ -27,6 +28,8 @@ pub struct Reverse<K = Derived> {
     /// These run in order. One with a count that is not positive is left out.
     pub launches: Vec<K>,
     pub partials: Vec<Partial<K>>,
+    /// Those that another request may call stale.
+    pub footprints: Vec<Footprint>,
 }
 
 /// An array that the launches fill with a scalar for each point, in row-major order.
@@ -48,13 +51,13 @@ pub enum Sum<K> {
 impl Reverse {
     /// The same, with each kernel in another form.
     pub fn map<K>(self, mut new: impl FnMut(Derived) -> K) -> Reverse<K> {
-        let Reverse { outputs, tapes, measure, launches, partials } = self;
+        let Reverse { outputs, tapes, measure, launches, partials, footprints } = self;
         let (measure, launches) = (measure.map(&mut new), launches.into_iter().map(&mut new).collect());
         let partial = |Partial { ty, is_summed, sum }| match sum {
             Sum::Input(number) => Partial { ty, is_summed, sum: Sum::Input(number) },
             Sum::Launch(kernel) => Partial { ty, is_summed, sum: Sum::Launch(new(kernel)) },
         };
-        Reverse { outputs, tapes, measure, launches, partials: partials.into_iter().map(partial).collect() }
+        Reverse { outputs, tapes, measure, launches, partials: partials.into_iter().map(partial).collect(), footprints }
     }
 }
 
@@ -72,7 +75,7 @@ enum Pass {
     /// The two halves of a gather.
     Interior,
     Border,
-    /// Each point does all the rest of its own reverse.
+    /// Each point does all the rest of its own reverse, unless a gather has.
     Own,
 }
 
@@ -88,8 +91,12 @@ pub fn reverse(raw: &Kernel, request: Request) -> Result<Reverse> {
     let launches = loop {
         let known = attempt.needs.len();
         let gathers = !attempt.routes.shifts.is_empty();
-        let passes = [Pass::Interior, Pass::Border, Pass::Own].into_iter().filter(|pass| gathers || *pass == Pass::Own);
-        let launches = passes.map(|pass| attempt.build(pass)).collect::<Result<Vec<_>>>()?;
+        let passes: &[Pass] = match (gathers, attempt.routes.changes_outputs) {
+            (false, _) => &[Pass::Own],
+            (true, false) => &[Pass::Interior, Pass::Border],
+            (true, true) => &[Pass::Interior, Pass::Border, Pass::Own],
+        };
+        let launches = passes.iter().map(|pass| attempt.build(*pass)).collect::<Result<Vec<_>>>()?;
         if attempt.needs.len() == known {
             break launches;
         } else if gathers {
@@ -103,7 +110,7 @@ pub fn reverse(raw: &Kernel, request: Request) -> Result<Reverse> {
     let partials = attempt.routes.shares_for(Purpose::Partial).enumerate();
     let partials = partials.map(|(extra, (_, share))| partial(source, extra, share)).collect::<Result<_>>()?;
     let launches = launches.into_iter().filter(writes).collect();
-    Ok(Reverse { outputs: source.outputs(), tapes, measure, launches, partials })
+    Ok(Reverse { outputs: source.outputs(), tapes, measure, launches, partials, footprints: attempt.routes.footprints })
 }
 
 fn partial(source: &Source, extra: usize, share: &Share) -> Result<Partial> {
@@ -124,7 +131,8 @@ fn partial(source: &Source, extra: usize, share: &Share) -> Result<Partial> {
 
 fn add_sums(source: &Source, extra: usize, pattern: &Pattern, ty: Scalar, is_summed: &[bool]) -> Result<Derived> {
     let mut copier = Copier::new(source);
-    for (old, _) in source.kernel.space.axes.iter().zip(is_summed).filter(|(_, is_summed)| !**is_summed) {
+    let kept = || source.kernel.space.axes.iter().zip(is_summed).filter(|it| !*it.1).map(|(axis, _)| axis);
+    for old in kept() {
         let index = copier.axis(old, 0);
         copier.define(old.index, index);
     }
@@ -132,7 +140,7 @@ fn add_sums(source: &Source, extra: usize, pattern: &Pattern, ty: Scalar, is_sum
         let one = copier.builder.int(1);
         copier.space.axes.push(copier.builder.axis(Scalar::I64, one, one));
     }
-    let [point, _] = copier.point_number();
+    let [point, _] = copier.number_along(kept());
     let address = copier.extra(extra, ty, point);
     let sum = copier.builder.load(address, ty);
     pattern.add_to_shadow(&mut copier, sum, false);
@@ -177,7 +185,10 @@ impl Attempt<'_> {
             Pass::Interior => sweep.gather_interior(),
             Pass::Border => sweep.gather_border(),
             Pass::Measure => sweep.measure(first_tape),
-            Pass::Own => sweep.own(),
+            Pass::Own => {
+                sweep.copier.same_space();
+                sweep.own();
+            }
         }
         let (Sweep { copier, probes: (_, probes), .. }, mut found) = (sweep, Vec::new());
         let mut derived = copier.finish(false)?;
@@ -200,9 +211,14 @@ impl Attempt<'_> {
 }
 
 impl Sweep<'_> {
-    fn own(&mut self) {
-        self.copier.same_space();
+    /// All but the gathers, for the point whose indices are defined.
+    pub fn own(&mut self) {
         self.point();
+        for (number, share) in self.routes.shares_for(Purpose::Stale) {
+            let Target::Scalar(pattern) = &share.target else { bug!("an input is stale") };
+            let sum = self.copier.get(Cell::Share(number), share.ty);
+            pattern.add_to_stale_shadow(&mut self.copier, sum);
+        }
         let [point, _] = self.copier.point_number();
         for (extra, (number, share)) in self.routes.shares_for(Purpose::Partial).enumerate() {
             let (address, value) =

@@ -1,5 +1,6 @@
 //! How the adjoint of each access reaches its shadow without a race, and if it can, without an atomic operation.
 
+use super::footprint::Footprint;
 use super::patterns::{Course, Pattern, Patterns, Polynomial};
 use super::source::Source;
 use crate::ir::{Kernel, MemoryId, Stmt, StmtId, Value, count_statements, each_statement};
@@ -25,6 +26,8 @@ pub enum Route {
     Atomic,
     /// Each point stores its share in an array, which is summed and then added to the shadow.
     Partial(usize),
+    /// The point's sum replaces a stale adjoint.
+    Stale(usize),
     /// It is read at this shift from the point that collects its adjoint.
     Gathered(usize, Shift),
 }
@@ -39,6 +42,7 @@ pub enum Target {
 pub enum Purpose {
     Own,
     Partial,
+    Stale,
     Gathered,
 }
 
@@ -57,6 +61,9 @@ pub struct Routes {
     pub shares: Vec<Share>,
     numbers: FxHashMap<Share, usize>,
     pub shifts: BTreeSet<Shift>,
+    pub footprints: Vec<Footprint>,
+    /// Whether a point changes the adjoints of what it wrote.
+    pub changes_outputs: bool,
 }
 
 struct Site<'s> {
@@ -99,6 +106,17 @@ impl Site<'_> {
     }
 }
 
+/// The one scalar that all these reach, if they do.
+fn common<'s>(sites: &'s [Site]) -> Option<(&'s Pattern, Scalar)> {
+    let (pattern, ty) = (sites[0].pattern.as_ref()?, sites[0].ty);
+    sites.iter().all(|site| site.pattern.as_ref() == Some(pattern) && site.ty == ty).then_some((pattern, ty))
+}
+
+/// The statements that every point reaches, unless it faults.
+pub fn unconditional(kernel: &Kernel) -> impl Iterator<Item = &Stmt> {
+    kernel.body.iter().take_while(|statement| !statement.may_leave())
+}
+
 impl Routes {
     pub fn of(source: &Source, may_gather: bool) -> Routes {
         let (kernel, mut routes) = (&source.kernel, Routes::default());
@@ -118,10 +136,33 @@ impl Routes {
         }
         let (written, read): (Vec<_>, Vec<_>) = by_memory.values().partition(|sites| sites.iter().any(Site::writes));
         // A gather runs each point several times, so it may not change the adjoints of what is written.
-        let is_repeatable = written.iter().filter(|sites| routes.add_written(sites, kernel)).count() == written.len();
-        read.iter().for_each(|sites| routes.add_read(sites, kernel, may_gather && is_repeatable));
+        let is_repeatable = written.iter().filter(|sites| routes.add_written(sites, source)).count() == written.len();
+        read.iter().for_each(|sites| routes.add_read(sites, source, may_gather && is_repeatable));
+        let centre = routes.centre(kernel);
+        for sites in &read {
+            let mut shares = sites.iter().map(|site| match routes.sites[&StmtId::of(site.statement)] {
+                Route::Gathered(share, _) => Some(share),
+                _ => None,
+            });
+            if let Some(Some(first)) = shares.next()
+                && shares.all(|share| share == Some(first))
+                && let Share { target: Target::Scalar(pattern), ty, .. } = &routes.shares[first]
+            {
+                routes.footprints.extend(Footprint::of(source, (pattern, *ty), &centre, false));
+            }
+        }
         let is_too_large = (2 * routes.shifts.len()).saturating_mul(count_statements(&kernel.body)) > MAX_GATHER_SIZE;
         if is_too_large { Routes::of(source, false) } else { routes }
+    }
+
+    /// The least and the greatest shift along an axis. That of zero is always among them.
+    pub fn reach(&self, axis: usize) -> (i64, i64) {
+        self.shifts.iter().fold((0, 0), |(low, high), shift| (low.min(shift[axis]), high.max(shift[axis])))
+    }
+
+    /// The shift in the middle of all.
+    pub fn centre(&self, kernel: &Kernel) -> Shift {
+        (0..kernel.space.axes.len()).map(|axis| self.reach(axis)).map(|(low, high)| low.midpoint(high)).collect()
     }
 
     pub fn share(&mut self, purpose: Purpose, target: Target, ty: Scalar) -> usize {
@@ -146,11 +187,20 @@ impl Routes {
         self.add(site, route);
     }
 
-    fn add_read(&mut self, sites: &[Site], kernel: &Kernel, may_gather: bool) {
-        let owner = sites[0].owner(kernel);
+    /// Notes the footprint of sites that all reach one scalar, and gives that if it is stale.
+    fn add_footprint<'s>(&mut self, sites: &'s [Site], source: &Source) -> Option<&'s Pattern> {
+        let (scalar, unshifted) = (common(sites)?, vec![0; source.kernel.space.axes.len()]);
+        self.footprints.push(Footprint::of(source, scalar, &unshifted, sites[0].writes())?);
+        source.request.is_stale(source.kernel.memory(scalar.0.memory)).then_some(scalar.0)
+    }
+
+    fn add_read(&mut self, sites: &[Site], source: &Source, may_gather: bool) {
+        let (kernel, owner) = (&source.kernel, sites[0].owner(&source.kernel));
         let neighbours = || sites.iter().map(|site| site.as_neighbour(&sites[0], kernel)).collect::<Option<Vec<_>>>();
         if owner.is_some() && sites.iter().all(|site| site.owner(kernel) == owner) {
-            sites.iter().for_each(|site| self.add(site, Route::Direct));
+            let stale = self.add_footprint(sites, source).map(|pattern| Target::Scalar(pattern.clone()));
+            let route = stale.map_or(Route::Direct, |it| Route::Stale(self.share(Purpose::Stale, it, sites[0].ty)));
+            sites.iter().for_each(|site| self.add(site, route.clone()));
         } else if let Some(neighbours) = neighbours().filter(|_| may_gather) {
             for (site, (pattern, shift)) in sites.iter().zip(neighbours) {
                 let share = self.share(Purpose::Gathered, Target::Scalar(pattern), site.ty);
@@ -163,15 +213,21 @@ impl Routes {
     }
 
     /// Says whether a point can run without changing this shadow.
-    fn add_written(&mut self, sites: &[Site], kernel: &Kernel) -> bool {
+    fn add_written(&mut self, sites: &[Site], source: &Source) -> bool {
         let Some(first) = sites.iter().find(|site| site.writes()) else { return true };
-        let owner = first.owner(kernel);
+        let (kernel, owner) = (&source.kernel, first.owner(&source.kernel));
         let is_own = |site: &Site| owner.is_some() && site.owner(kernel) == owner;
         let is_near = |site: &Site| site.distances(first, kernel).is_some();
         if sites.iter().all(|site| is_own(site) && is_near(site)) {
             for (site, pattern) in sites.iter().filter_map(|site| Some((site, site.pattern.clone()?))) {
                 let share = self.share(Purpose::Own, Target::Scalar(pattern), site.ty);
                 self.add(site, Route::Own(share));
+            }
+            let is_store = |site: &Site| matches!(site.statement, Stmt::Store(..));
+            let is_certain = |site: &Site| unconditional(kernel).any(|it| std::ptr::eq(it, site.statement));
+            if first.statement.memories().any(|id| source.request.varies(kernel.memory(id))) {
+                let is_replaced = sites.iter().all(is_store) && is_certain(first);
+                self.changes_outputs |= !is_replaced || self.add_footprint(sites, source).is_none();
             }
             return true;
         }

@@ -390,10 +390,10 @@ impl Sweep<'_> {
 
     /// `None` for local memory.
     fn route(&self, statement: &Stmt, address: &Address) -> Option<Route> {
-        let source = self.copier.source;
+        let (request, memory) = (self.copier.source.request, self.copier.source.kernel.memory(address.memory));
         Some(match self.routes.sites.get(&StmtId::of(statement))? {
             // The adjoint of what was there before is wanted only if that varied.
-            Route::Own(_) if self.shift.is_none() && source.request.varies(source.kernel.memory(address.memory)) => {
+            Route::Own(_) if self.shift.is_none() && request.varies(memory) && !request.is_stale(memory) => {
                 Route::Direct
             }
             route => route.clone(),
@@ -402,7 +402,7 @@ impl Sweep<'_> {
 
     fn add_to_shadow(&mut self, statement: &Stmt, address: &Address, adjoint: Value) {
         match (self.route(statement, address), self.shift) {
-            (Some(Route::Own(share)), _) | (Some(Route::Partial(share)), None) => {
+            (Some(Route::Own(share)), _) | (Some(Route::Partial(share) | Route::Stale(share)), None) => {
                 self.copier.add_to_cell(Cell::Share(share), adjoint)
             }
             (Some(Route::Gathered(share, shift)), Some(wanted)) if shift == *wanted => {
@@ -416,7 +416,8 @@ impl Sweep<'_> {
                 let address = self.copier.shadow(address);
                 self.copier.add_atomically(address, adjoint);
             }
-            (Some(Route::Gathered(..)), _) | (Some(Route::Direct | Route::Atomic | Route::Partial(_)), Some(_)) => {}
+            (Some(Route::Gathered(..)), _)
+            | (Some(Route::Direct | Route::Atomic | Route::Partial(_) | Route::Stale(_)), Some(_)) => {}
         }
     }
 

@@ -6,13 +6,27 @@ use std::alloc::Layout;
 /// From this size on, pages come straight from the system: zero without being touched, and huge where allowed.
 #[cfg(unix)]
 const MAPPED_BYTES: usize = 1 << 20;
+/// Addresses that are a multiple of this apart share a set of the first cache, and a load waits for a store to the other. So
+/// mapped arrays start at different places in such a span, which is their *colour*.
+#[cfg(unix)]
+const COLOUR_SPAN: usize = 4 << 10;
+/// Each mapping is this much longer, for its colour. Linux aligns only those that are whole huge pages.
+#[cfg(unix)]
+const SLACK: usize = 2 << 20;
+
+#[cfg(unix)]
+fn next_colour() -> usize {
+    static COUNT: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
+    // Arrays that are made one after another are used together, so they lie far apart.
+    COUNT.fetch_add(1, std::sync::atomic::Ordering::Relaxed).wrapping_mul(7 * ALLOCATION_ALIGN) % COLOUR_SPAN
+}
 
 pub fn allocate(bytes: usize) -> Option<u64> {
     #[cfg(unix)]
     if bytes >= MAPPED_BYTES {
         let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         // SAFETY: a new anonymous mapping, at an address that the system picks, touches no existing memory.
-        let address = unsafe { libc::mmap(std::ptr::null_mut(), bytes, access, flags, -1, 0) };
+        let address = unsafe { libc::mmap(std::ptr::null_mut(), bytes.checked_add(SLACK)?, access, flags, -1, 0) };
         if address == libc::MAP_FAILED {
             return None;
         }
@@ -21,7 +35,7 @@ pub fn allocate(bytes: usize) -> Option<u64> {
         unsafe {
             libc::madvise(address, bytes, libc::MADV_HUGEPAGE);
         }
-        return Some(address as u64);
+        return Some((address as usize + next_colour()) as u64);
     }
     let layout = Layout::from_size_align(bytes.max(1), ALLOCATION_ALIGN).ok()?;
     // SAFETY: the layout's size is not zero.
@@ -34,8 +48,8 @@ pub fn allocate(bytes: usize) -> Option<u64> {
 pub unsafe fn free(address: u64, bytes: usize) {
     #[cfg(unix)]
     if bytes >= MAPPED_BYTES {
-        // SAFETY: memory of this size was mapped by `allocate`, and nothing uses it.
-        unsafe { libc::munmap(address as *mut libc::c_void, bytes) };
+        // SAFETY: memory of this size was mapped by `allocate` from the start of this span, and nothing uses it.
+        unsafe { libc::munmap((address as usize & !(COLOUR_SPAN - 1)) as *mut libc::c_void, bytes + SLACK) };
         return;
     }
     if let Ok(layout) = Layout::from_size_align(bytes.max(1), ALLOCATION_ALIGN) {

@@ -187,6 +187,7 @@ impl Lowering<'_> {
         })?;
         let (keeps_rules, cancel, buffers) = (self.context.derivatives > 0, self.context.cancel, &[x_id.index()]);
         let request = Request {
+            stale: &[],
             buffers,
             inputs: &[],
             input_count: inputs.len(),

@@ -227,6 +227,29 @@ impl Writer {
         )
     }
 
+    /// Time steps that rotate their arrays, so that a reverse leaves stale adjoints for the next.
+    fn time_steps(&mut self, host: &Scope) -> String {
+        let stencil = ["now[i - 1]", "now[i]", "now[i + 1]", "before[i]", "r"];
+        let (space, values): (_, &[&str]) = match self.dice.below(5) {
+            0 => ("0..n", &["now[i]", "before[i]", "r"]),
+            1 => ("1..n", &["now[i - 1]", "now[i]", "before[i - 1]"]),
+            2 => ("2..n - 1", &["now[i - 2]", "now[i + 1]", "before[i]", "before[i + 1]"]),
+            _ => ("1..n - 1", &stencil),
+        };
+        let scope = Scope { values: values.iter().map(|it| it.to_string()).collect(), ..Scope::default() };
+        let forms = ["next[i] = sin(@ + @);", "next[i] = sin(@ * @);", "if ? { next[i] = cos(@); }"];
+        let (name, body) = (self.name("k"), self.any_of(&forms, &scope, 2));
+        self.items += &format!(
+            "kernel {name}(before: &[f64; n], now: &[f64; n], r: f64, next: &mut [f64; n]) for i in {space} {{ {body} }}\n"
+        );
+        let (rate, between) =
+            (self.float(host, 1), if self.dice.percent(30) { self.host_step(host, 0) } else { "".into() });
+        let turn = self.dice.pick(&["(a, b, c) = (b, c, a);", "(b, c) = (c, b);", "(a, b, c) = (b, flip(c), a);"]);
+        format!(
+            "{{ let mut c = copy(x.u); for _round in 0..4 {{ {name}(a, b, {rate}, &mut c); {turn}\n{between}}} }}\n"
+        )
+    }
+
     fn host_step(&mut self, scope: &Scope, depth: usize) -> String {
         let forms = [
             "a = tanh(a * b + @);",
@@ -253,6 +276,7 @@ impl Writer {
             "m = tanh(m * mean(m, axis = 1, keepdims = true));",
         ];
         match self.dice.below(10) {
+            4 if depth > 0 => self.time_steps(scope),
             ..=4 => self.launch(scope),
             5 if depth > 0 => {
                 format!("for _round in 0..2 {{\n{}{}}}\n", self.host_step(scope, 0), self.host_step(scope, 0))

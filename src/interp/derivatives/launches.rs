@@ -4,7 +4,7 @@ use super::arrays::{Kept, Part, State};
 use super::numbers::{Mark, Number};
 use super::tape::Step;
 use super::{Level, Machine};
-use crate::derive::{self, DeriveError, Derived, Request, Reverse, Role, Sum};
+use crate::derive::{self, DeriveError, Derived, Footprint, Request, Reverse, Role, Sum};
 use crate::diagnostic::{Diagnostic, ErrorKind, OrBug, Result, bug, with_stack};
 use crate::interp::Value;
 use crate::ir::{Kernel, Prologue};
@@ -66,6 +66,8 @@ pub struct Launched {
     pub nodes: Vec<(usize, usize)>,
     /// The storages that did not vary before it.
     pub begun: Vec<u64>,
+    /// The buffers that did.
+    varying: Vec<usize>,
 }
 
 impl Program {
@@ -92,7 +94,7 @@ impl Program {
     fn derivative(&self, is_reverse: bool, request: Request) -> Result<Derivative> {
         let numbers = |all: &[usize]| Vec::from_iter(all.iter().map(|it| *it as u64).chain([SEPARATOR]));
         let manner = vec![SEPARATOR, is_reverse.into(), request.outer_levels as u64];
-        let words = [manner, numbers(request.buffers), numbers(request.inputs)].concat();
+        let words = [manner, numbers(request.buffers), numbers(request.inputs), numbers(request.stale)].concat();
         if let Some(known) = self.derivatives.borrow().get(&words) {
             return known.clone();
         }
@@ -134,6 +136,21 @@ impl Launched {
 
     pub fn uses(&self, role: Role) -> bool {
         self.programs().any(|program| program.roles.contains(&role))
+    }
+
+    /// Its footprints that lie inside their views, as parts of those.
+    pub fn footprints(&self) -> impl Iterator<Item = (&Footprint, Layout)> {
+        self.reverse.footprints.iter().filter_map(|footprint| {
+            let (view, bounds) = (self.parts[footprint.buffer].layout, footprint.bounds(&self.job.inputs));
+            // A kernel counts along a flipped axis from its other end.
+            let is_plain = view.extents().len() == bounds.len() && view.strides().iter().all(|stride| *stride > 0);
+            let narrow = |layout: Layout, (axis, [first, count]): (usize, [u64; 2])| {
+                let end = first.checked_add(count).filter(|end| *end <= view.extents()[axis] as u64)?;
+                Some(layout.narrowed(axis, first as usize..end as usize, 1))
+            };
+            (is_plain && view.element_size == footprint.ty.size()).then_some(())?;
+            Some((footprint, bounds.into_iter().enumerate().try_fold(view, narrow)?))
+        })
     }
 
     pub fn outputs(&self) -> &[usize] {
@@ -228,9 +245,7 @@ impl Machine<'_> {
         }
         let addend = if addend.layout().turns().repeated != 0 { &self.duplicate(addend, element)? } else { addend };
         let mut job = self.copy_job(addend, sum, element)?;
-        let Derivative::Reverse(reverse) = self.derivative(&job, true, &[1], &[])? else {
-            bug!("a reverse is forward")
-        };
+        let reverse = self.reverse(&job, [&[1], &[], &[]])?;
         let writes_addend =
             |it: &Rc<Program>| it.roles.iter().zip(&it.buffers).any(|(role, it)| *role == Role::Shadow(0) && it.1);
         if reverse.launches.iter().any(writes_addend) {
@@ -238,15 +253,32 @@ impl Machine<'_> {
         }
         job.views[1] = job.views[1].clone().read_only(false);
         let shadows = std::mem::take(&mut job.views).into_iter().map(Some).collect();
-        let (kept, parts, nodes, begun) = Default::default();
-        self.run_reverse(&Launched { job, reverse, kept, parts, nodes, begun }, shadows).map(drop)
+        let (kept, parts, nodes, begun, varying) = Default::default();
+        self.run_reverse(&Launched { job, reverse, kept, parts, nodes, begun, varying }, shadows).map(drop)
     }
 
-    fn derivative(&mut self, job: &Job, is_reverse: bool, buffers: &[usize], inputs: &[usize]) -> Result<Derivative> {
+    fn derivative(
+        &mut self,
+        job: &Job,
+        is_reverse: bool,
+        [buffers, inputs, stale]: [&[usize]; 3],
+    ) -> Result<Derivative> {
         let (outer_levels, sites, input_count) =
             (self.tracer.levels.len(), &*job.program.kernel.sites, job.inputs.len());
         let cancel = self.session()?.cancel();
-        job.program.derivative(is_reverse, Request { buffers, inputs, input_count, sites, outer_levels, cancel })
+        job.program.derivative(is_reverse, Request { buffers, inputs, stale, input_count, sites, outer_levels, cancel })
+    }
+
+    fn reverse(&mut self, job: &Job, by: [&[usize]; 3]) -> Result<Rc<Reverse<Rc<Program>>>> {
+        let Derivative::Reverse(reverse) = self.derivative(job, true, by)? else { bug!("a reverse is forward") };
+        Ok(reverse)
+    }
+
+    /// Gives a launch the reverse in which the footprints of these buffers are stale.
+    pub(super) fn make_stale(&mut self, launched: &mut Launched, buffers: &[usize]) -> Result<()> {
+        let inputs: Vec<usize> = launched.nodes.iter().map(|(input, _)| *input).collect();
+        launched.reverse = self.reverse(&launched.job, [&launched.varying, &inputs, buffers])?;
+        Ok(())
     }
 
     fn run_job(&mut self, job: Job) -> Result<()> {
@@ -275,14 +307,14 @@ impl Machine<'_> {
         let derivative = match refused.cloned() {
             _ if buffers.is_empty() && inputs.is_empty() => None,
             Some(error) => Some(Err(error)),
-            None => Some(self.derivative(&job, level.tape.is_some(), &buffers, &inputs)),
+            None => Some(self.derivative(&job, level.tape.is_some(), [&buffers, &inputs, &[]])),
         };
         match derivative {
             Some(Ok(Derivative::Forward(program, outputs))) => {
                 job = self.with_tangents(level, job, program, &outputs, marks)?
             }
             Some(Ok(Derivative::Reverse(reverse))) if !reverse.outputs.is_empty() => {
-                self.record(level, &job, reverse, marks)?
+                self.record(level, &job, reverse, buffers, marks)?
             }
             Some(Err(error)) if error.kind == ErrorKind::Refused => self.refuse_outputs(level, &job, error),
             Some(Err(error)) => return Err(error),
@@ -334,12 +366,20 @@ impl Machine<'_> {
         level: &mut Level,
         job: &Job,
         reverse: Rc<Reverse<Rc<Program>>>,
+        varying: Vec<usize>,
         marks: Vec<(usize, Mark)>,
     ) -> Result<()> {
         let node = |(input, mark)| if let Mark::Node(node) = mark { Some((input, node)) } else { None };
         let (parts, nodes) = (job.views.iter().map(Part::of).collect(), marks.into_iter().filter_map(node).collect());
-        let mut launched =
-            Launched { job: Job { views: vec![], ..job.clone() }, reverse, kept: vec![], parts, nodes, begun: vec![] };
+        let mut launched = Launched {
+            job: Job { views: vec![], ..job.clone() },
+            reverse,
+            kept: vec![],
+            parts,
+            nodes,
+            begun: vec![],
+            varying,
+        };
         for (buffer, view) in job.views.iter().enumerate() {
             let element = job.program.element(buffer, view.layout());
             launched.kept.push(launched.uses(Role::Primal(buffer)).then(|| level.keep(view, &element)));

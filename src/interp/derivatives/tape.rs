@@ -7,11 +7,11 @@ use super::numbers::{Following, Number, Numbers};
 use super::rules::Ruled;
 use crate::derive::Role;
 use crate::device::Reservation;
-use crate::diagnostic::{Result, Span};
+use crate::diagnostic::{OrBug, Result, Span};
 use crate::interp::errors::HostError;
 use crate::interp::{Stop, Value};
 use crate::ir::Fault;
-use crate::runtime::{Array, Device, Stream};
+use crate::runtime::{Array, Device, Layout, Stream};
 use crate::types::{Scalar, Type};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -65,6 +65,8 @@ pub enum End {
 pub struct Adjoints {
     nodes: Vec<Option<Number>>,
     shadows: FxHashMap<u64, Array>,
+    /// For some shadows, a box of floats that stand for zeros, whatever they hold.
+    stale: FxHashMap<u64, (Layout, Scalar)>,
 }
 
 impl Tape {
@@ -84,7 +86,7 @@ impl Tape {
     }
 
     pub fn adjoints(&self) -> Adjoints {
-        Adjoints { nodes: vec![None; self.node_count], shadows: FxHashMap::default() }
+        Adjoints { nodes: vec![None; self.node_count], shadows: FxHashMap::default(), stale: FxHashMap::default() }
     }
 }
 
@@ -152,7 +154,18 @@ impl Machine<'_> {
         self.within(Surroundings(Some(stream), origin), work)
     }
 
+    /// Zeroes what is stale in the shadow of a storage.
+    fn settle(&mut self, adjoints: &mut Adjoints, serial: u64) -> Result<()> {
+        let Some(((layout, ty), shadow)) = adjoints.stale.remove(&serial).zip(adjoints.shadows.get(&serial)) else {
+            return Ok(());
+        };
+        let zeros = Layout::single(0, ty.size()).broadcast(layout.extents()).or_bug("one value does not broadcast");
+        let zeros = self.new_storage(shadow.device(), ty.size())?.part(zeros).read_only(true);
+        self.copy_elements(&shadow.part(layout), &zeros, &Type::Scalar(ty))
+    }
+
     fn shadow(&mut self, adjoints: &mut Adjoints, part: &Part) -> Result<Array> {
+        self.settle(adjoints, part.serial)?;
         let known = adjoints.shadows.get(&part.serial).cloned();
         let storage = known.map_or_else(|| self.new_storage(&part.device, part.storage_len), Ok)?;
         Ok(adjoints.shadows.entry(part.serial).or_insert(storage).part(part.layout))
@@ -205,6 +218,7 @@ impl Machine<'_> {
                 Value::of_numbers(ty, taken.map(positive).collect())
             }
             End::Array(part, varies) => {
+                self.settle(adjoints, part.serial)?;
                 Value::Array(Arc::new(match varies.then(|| adjoints.shadows.remove(&part.serial)).flatten() {
                     Some(shadow) => shadow.part(part.layout).reshaped(part.layout.extents())?,
                     None => self.session()?.allocate(&part.device, part.layout, true)?,
@@ -238,8 +252,8 @@ impl Machine<'_> {
                     self.write_floats(&shadow, Numbers::new())?;
                 }
                 Step::Write(_) => {}
-                Step::Launch(around, launched) => {
-                    self.within(around, |this| this.take_back_launch(&launched, adjoints))?
+                Step::Launch(around, mut launched) => {
+                    self.within(around, |this| this.take_back_launch(&mut launched, adjoints))?
                 }
                 Step::Ruled(around, ruled) => self.within(around, |this| this.take_back_ruled(*ruled, adjoints))?,
             }
@@ -262,8 +276,48 @@ impl Machine<'_> {
         self.write_floats(&shadow, sums)
     }
 
-    fn take_back_launch(&mut self, launched: &Launched, adjoints: &mut Adjoints) -> Result<()> {
+    /// Whether a reverse may store to these floats, because they stand for zeros. They are then no longer stale.
+    fn claim(&mut self, adjoints: &mut Adjoints, part: &Part, floats: &Layout) -> Result<bool> {
+        let is_same = |stale: &Layout| {
+            stale.element_size == floats.element_size
+                && (stale == floats
+                    || stale.is_contiguous() && floats.is_contiguous() && stale.range() == floats.range())
+        };
+        if adjoints.stale.get(&part.serial).is_some_and(|(stale, _)| is_same(stale)) {
+            adjoints.stale.remove(&part.serial);
+        } else if floats.bytes() == part.storage_len && !adjoints.shadows.contains_key(&part.serial) {
+            let storage = self.session()?.allocate(&part.device, Layout::contiguous(&[part.storage_len], 1)?, false)?;
+            adjoints.shadows.insert(part.serial, storage);
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    /// Chooses the footprints that are stale, and gives those that will be so afterwards, by their storages.
+    fn choose_stale(
+        &mut self,
+        launched: &mut Launched,
+        adjoints: &mut Adjoints,
+    ) -> Result<Vec<(u64, (Layout, Scalar))>> {
+        let (mut buffers, mut left) = (Vec::new(), Vec::new());
+        for (footprint, floats) in launched.footprints() {
+            let (buffer, part) = (footprint.buffer, &launched.parts[footprint.buffer]);
+            if launched.parts.iter().filter(|other| other.serial == part.serial).count() > 1 {
+                continue;
+            } else if footprint.is_written {
+                left.push((part.serial, (floats, footprint.ty)));
+            } else if !(launched.uses(Role::Shadow(buffer)) && self.claim(adjoints, part, &floats)?) {
+                continue;
+            }
+            buffers.push(buffer);
+        }
+        self.make_stale(launched, &buffers).map(|()| left)
+    }
+
+    fn take_back_launch(&mut self, launched: &mut Launched, adjoints: &mut Adjoints) -> Result<()> {
         if launched.outputs().iter().any(|buffer| adjoints.shadows.contains_key(&launched.parts[*buffer].serial)) {
+            let left_stale = self.choose_stale(launched, adjoints)?;
             let shadow =
                 |(buffer, part)| launched.uses(Role::Shadow(buffer)).then(|| self.shadow(adjoints, part)).transpose();
             let shadows = launched.parts.iter().enumerate().map(shadow).collect::<Result<_>>()?;
@@ -272,8 +326,15 @@ impl Machine<'_> {
                     Following(&mut self.tracer.levels).add_to(&mut adjoints.nodes[*node], adjoint.clone());
                 }
             }
+            for (serial, floats) in left_stale {
+                self.settle(adjoints, serial)?;
+                adjoints.stale.extend(adjoints.shadows.contains_key(&serial).then_some((serial, floats)));
+            }
         }
-        launched.begun.iter().for_each(|serial| drop(adjoints.shadows.remove(serial)));
+        for serial in &launched.begun {
+            adjoints.shadows.remove(serial);
+            adjoints.stale.remove(serial);
+        }
         Ok(())
     }
 }

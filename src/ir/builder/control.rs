@@ -316,6 +316,7 @@ impl Builder {
 
     /// The index of a thread in a block of `count`.
     pub fn thread_index(&mut self, ty: Scalar, count: usize) -> Value {
+        self.last_axis = None;
         self.bound(ty, Interval::new(0, count as i128 - 1))
     }
 
@@ -328,6 +329,7 @@ impl Builder {
             self.assume_order(zero, 1, end);
             self.assume_order(index, 1, end);
         }
+        self.last_axis = Some(index);
         Axis { index, count, limit }
     }
 }

@@ -119,7 +119,7 @@ impl Builder {
     /// hoisted.
     pub fn sum(&mut self, affine: &Affine, ty: Scalar) -> Value {
         let mut terms = affine.terms.clone();
-        terms.sort_by_key(|(atom, _)| self.depth(*atom));
+        terms.sort_by_key(|(atom, _)| (self.depth(*atom).0, self.last_axis == Some(*atom), self.depth(*atom)));
         let mut total = self.constant(ty, 0);
         for (atom, factor) in terms {
             let atom = self.cast(atom, ty);

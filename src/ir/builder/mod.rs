@@ -78,6 +78,8 @@ pub struct Builder {
     pub(super) truths: FxHashMap<Value, bool>,
     truth_order: Vec<Value>,
     statements: usize,
+    /// The index of a flat kernel's last axis, over which a CPU loops.
+    last_axis: Option<Value>,
 }
 
 /// Whether no other thread can change it.

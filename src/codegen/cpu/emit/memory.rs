@@ -8,8 +8,9 @@ use crate::codegen::cpu::abi::MARGIN;
 use crate::codegen::cpu::access::{AccessPattern, INTERLEAVED, LaneAddress, is_private};
 use crate::codegen::cpu::patch::PREFETCH;
 use crate::codegen::cpu::prefetch::LINE;
-use crate::ir::{Address, Value};
+use crate::ir::{Address, Interval, Op, SMALL, Value};
 use crate::types::Scalar;
+use crate::types::arithmetic::Binary;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32X4, I64};
 use cranelift_codegen::ir::{Block, InstBuilder, Type};
@@ -51,19 +52,50 @@ impl Emitter<'_> {
         } else {
             // Most instructions clear the high half anyway.
             let is_natural = is_active && self.graph.range(address.index).low >= 0;
-            let (simd, start) = (&mut self.simd, pointer);
-            pointer = *self.pointers.entry((simd.current_block(), start, index, scale)).or_insert_with(|| {
-                let index = simd.extended(index, !is_natural || simd.widened.contains_key(&index));
-                let distance = simd.times(index, scale);
-                simd.ins().iadd(start, distance)
-            });
+            pointer = self.advanced(pointer, index, scale, is_natural);
         }
         let pointer = self.step_by_lane(pointer, lane, lane_step);
         self.simd.displaced(pointer, offset)
     }
 
+    fn advanced(&mut self, start: Piece, index: Piece, scale: i64, is_natural: bool) -> Piece {
+        let simd = &mut self.simd;
+        *self.pointers.entry((simd.current_block(), start, index, scale)).or_insert_with(|| {
+            let index = simd.extended(index, !is_natural || simd.widened.contains_key(&index));
+            let distance = simd.times(index, scale);
+            simd.ins().iadd(start, distance)
+        })
+    }
+
+    /// If an index is a part that depends on the row alone plus a linear one, this adds the first to the pointer now.
+    pub(super) fn point_to_row(&mut self, address: &Address) {
+        let (Op::Binary(Binary::Add, a, b), (Some(start), 0)) =
+            (self.graph.op(address.index), self.memories[&address.memory])
+        else {
+            return;
+        };
+        let (row, rest) = if self.has_scalar(a) { (a, b) } else { (b, a) };
+        // An index that is in its memory is not far below zero, so its first part cannot have wrapped either.
+        let is_exact = self.graph.range(rest).within(Interval::new(0, SMALL)) || self.graph.ty(rest) == Scalar::I64;
+        let is_linear = self.shape(rest).stride().is_some_and(|stride| stride != 0);
+        if self.has_scalar(row) && is_linear && is_exact && self.kernel.memory(address.memory).is_global() {
+            let row = self.scalar(row);
+            let pointer = self.advanced(start, row, address.scale, false);
+            self.row_pointers.insert((address.memory, address.index, address.scale), (pointer, rest));
+        }
+    }
+
     /// The first lane's location, for a linear index.
     pub(super) fn locate_first(&mut self, address: &Address, ty: Scalar) -> Location {
+        // A loop over lanes has the index of its own lane, but not its parts.
+        if let Some(&(row, rest)) = self.row_pointers.get(&(address.memory, address.index, address.scale))
+            && self.simd.lanes > 1
+            && self.has_scalar(rest)
+        {
+            let rest = self.scalar(rest);
+            let pointer = self.advanced(row, rest, address.scale, false);
+            return self.simd.displaced(pointer, address.offset);
+        }
         let index = self.scalar(address.index);
         self.locate(address, ty, index, Lane::Known(0), self.mask.is_full() || self.shape(address.index).is_uniform())
     }

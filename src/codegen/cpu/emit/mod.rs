@@ -78,6 +78,8 @@ struct Emitter<'a> {
     held: Vec<Held>,
     /// The values that are computed ahead of their statements, once for a row.
     hoisted: FxHashSet<Value>,
+    /// For an address's memory, index and scale: a pointer that is computed likewise, and the rest of the index.
+    row_pointers: FxHashMap<(MemoryId, Value, i64), (Piece, Value)>,
     variables: FxHashMap<Var, Variables>,
     /// Those of `storage`'s variables that the current region keeps in registers.
     cached: Vec<Var>,
@@ -154,6 +156,7 @@ pub fn function(
         first_thread: first,
         held: vec![Held::Nothing; kernel.graph.len()],
         hoisted: FxHashSet::default(),
+        row_pointers: FxHashMap::default(),
         variables: FxHashMap::default(),
         cached: Vec::new(),
         invariants: FxHashMap::default(),

@@ -12,7 +12,7 @@ use crate::codegen::cpu::regions::Regions;
 use crate::codegen::cpu::rematerialise::Rematerialised;
 use crate::codegen::cpu::storage::Storage;
 use crate::diagnostic::with_stack;
-use crate::ir::{MemoryKind, Stmt, Value};
+use crate::ir::{MemoryKind, Stmt, Value, each_statement};
 use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
@@ -162,6 +162,7 @@ impl<'a> Emitter<'a> {
     fn points(&mut self, [first, end]: [Piece; 2], tails: &'a [(Divergence, Rematerialised)]) {
         let body = &self.kernel.body;
         self.hoist(body, true);
+        each_statement(body, &mut |statement| statement.address().into_iter().for_each(|it| self.point_to_row(it)));
         let before: Vec<Held> = self.held.clone();
         let run = |emitter: &mut Self, first: Piece| {
             let lanes = emitter.simd.lanes as i64;
