@@ -59,7 +59,6 @@ pub struct Piece<'s> {
     pub token: Option<Token<'s>>,
     /// It is empty for an optional comma, which the next piece writes if it is wanted.
     pub text: &'s str,
-    start: usize,
     pub comments: Vec<Comment<'s>>,
     /// How many line ends come between it and the token or comment before it.
     pub newlines: usize,
@@ -74,7 +73,8 @@ pub struct Piece<'s> {
     pub partner: Option<usize>,
 }
 
-pub struct Pieces<'s>(pub Vec<Piece<'s>>);
+/// With where each starts, which is searched often.
+pub struct Pieces<'s>(pub Vec<Piece<'s>>, Vec<u32>);
 
 impl Comment<'_> {
     pub fn ends_line(&self) -> bool {
@@ -122,7 +122,7 @@ fn is_spaced(before: &Piece, token: &Token, was_spaced: bool) -> bool {
 impl<'s> Pieces<'s> {
     /// The pieces of a text that parses.
     pub fn of(text: &'s str) -> Self {
-        let (mut all, mut open) = (Vec::<Piece>::new(), Vec::new());
+        let (mut all, mut starts, mut open, mut end) = (Vec::<Piece>::new(), Vec::new(), Vec::new(), 0);
         let (mut comments, mut newlines) = (Vec::new(), 0);
         let tokens = lex(text).map(|(token, range)| (Some(token.ok().or_bug("a text parses with a bad token")), range));
         for (token, range) in tokens.chain([(None, text.len()..text.len())]) {
@@ -136,10 +136,10 @@ impl<'s> Pieces<'s> {
                 comments.push(Comment { text: text.trim_end_matches('\r'), newlines });
                 continue;
             }
-            let is_spaced = all
-                .last()
-                .zip(token.as_ref())
-                .is_some_and(|(before, token)| is_spaced(before, token, before.start + before.text.len() < start));
+            let is_spaced =
+                all.last().zip(token.as_ref()).is_some_and(|(before, token)| is_spaced(before, token, end < start));
+            starts.push(start as u32);
+            end = start + text.len();
             let partner = open.pop_if(|_| token.as_ref().is_some_and(Token::is_closer));
             let index = all.len();
             partner.inspect(|opener: &usize| all[*opener].partner = Some(index));
@@ -148,7 +148,6 @@ impl<'s> Pieces<'s> {
             all.push(Piece {
                 token,
                 text,
-                start,
                 comments,
                 newlines,
                 is_spaced,
@@ -158,12 +157,12 @@ impl<'s> Pieces<'s> {
                 partner,
             });
         }
-        Pieces(all)
+        Pieces(all, starts)
     }
 
     /// The index of the first token of `span`.
     pub fn first(&self, span: Span) -> usize {
-        self.0.partition_point(|piece| piece.start < span.start as usize)
+        self.1.partition_point(|start| *start < span.start)
     }
 
     /// The index of its last token.

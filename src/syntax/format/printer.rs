@@ -110,10 +110,7 @@ impl Printer<'_, '_> {
 
     fn write(&mut self, text: &str) {
         self.out.push_str(text);
-        self.column = match text.rsplit_once('\n') {
-            Some((_, last)) => last.chars().count(),
-            None => self.column + text.chars().count(),
-        };
+        self.column = text.chars().fold(self.column, |column, c| if c == '\n' { 0 } else { column + 1 });
     }
 
     fn new_line(&mut self, indent: usize, after_blank_line: bool) {
