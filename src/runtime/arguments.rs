@@ -91,6 +91,12 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    /// Empty ones, with room for a usual launch. Growing them would cost as much as the rest of its preparation.
+    pub fn with_room() -> Arguments {
+        let [key, inputs, buffers] = [64, 64, 8].map(Vec::with_capacity);
+        Arguments { key, inputs, buffers, accesses: Vec::with_capacity(8), ..Arguments::default() }
+    }
+
     pub fn clear(&mut self) {
         self.key.clear();
         self.inputs.clear();
@@ -140,7 +146,9 @@ impl Arguments {
 
     /// Those of a kernel that is made from another, and so has no operands of its own.
     pub fn derived<'a>(key: &[u64], inputs: &[u64], views: impl Iterator<Item = (&'a Array, bool)>) -> Arguments {
-        let mut arguments = Arguments { key: key.into(), inputs: inputs.into(), ..Arguments::default() };
+        let mut arguments = Arguments::with_room();
+        arguments.identify(key);
+        arguments.inputs.extend_from_slice(inputs);
         views.for_each(|(array, writes)| arguments.buffer(array, writes));
         arguments
     }

@@ -151,7 +151,7 @@ impl Session<'_> {
         let bits = layouts.iter().flat_map(Layout::strides).fold(size | starts, |all, n| all | n.unsigned_abs());
         let word = [Scalar::U8, Scalar::U16, Scalar::U32, Scalar::U64][bits.trailing_zeros().min(3) as usize];
         let element = Type::Fixed(Arc::new(Type::Scalar(word)), size / word.size());
-        let mut arguments = Arguments::default();
+        let mut arguments = Arguments::with_room();
         // No body has the serial 0.
         arguments.identify(&[0, size as u64, word.size() as u64, rank as u64]);
         arguments.array(&target.part(layouts[0]), true, false);

@@ -213,7 +213,7 @@ impl<'r> Session<'r> {
             self.multiply(types, views, scalars)?;
             return if flipped == 2 { self.copy(c, &packed) } else { Ok(()) };
         }
-        let (device, mut arguments) = (self.device()?.clone(), Arguments::default());
+        let (device, mut arguments) = (self.device()?.clone(), Arguments::with_room());
         [(a, false), (b, false), (c, true)].into_iter().for_each(|(view, writes)| arguments.array(view, writes, false));
         arguments.inputs.extend(scalars);
         let code = device.backend.matmul(types, device.budget.clone()).or_bug("the device has no product of its own");

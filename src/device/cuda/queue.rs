@@ -34,8 +34,8 @@ pub const MAX_HELD_BYTES: usize = 4 << 10;
 const ROOM_FOR_CODE: usize = 1 << 30;
 /// Once the host has added nothing for this long, a thread submits what is held.
 const TICK: Duration = Duration::from_micros(250);
-/// That thread ends once the queue has been empty for so many ticks.
-const IDLE_TICKS: u32 = 200;
+/// That thread ends once nothing has been held for so many ticks.
+const IDLE_TICKS: u32 = 40;
 
 struct Held {
     command: Command,
@@ -75,6 +75,8 @@ pub struct Queue {
     has_failures: AtomicBool,
     is_shared: AtomicBool,
     is_watched: AtomicBool,
+    /// Whether a command has been held since the last tick.
+    has_held: AtomicBool,
 }
 
 /// Whether there is room to load code after so many bytes are allocated.
@@ -85,8 +87,8 @@ pub fn has_room_for_code(_binding: &Binding, after: usize) -> bool {
 
 impl Queue {
     pub fn new(context: Handle, makes_graphs: bool) -> Queue {
-        let (state, is_open, awaits_code, has_failures, is_shared, is_watched) = Default::default();
-        Queue { context, makes_graphs, state, is_open, awaits_code, has_failures, is_shared, is_watched }
+        let (state, is_open, awaits_code, has_failures, is_shared, is_watched, has_held) = Default::default();
+        Queue { context, makes_graphs, state, is_open, awaits_code, has_failures, is_shared, is_watched, has_held }
     }
 
     #[inline]
@@ -282,6 +284,7 @@ impl Queue {
 
     /// With no such thread, the GPU only idles until the next flush.
     fn start_watching(self: &Arc<Self>) {
+        self.has_held.store(true, Relaxed);
         if !self.is_watched.load(Relaxed) {
             self.is_watched.store(true, Relaxed);
             let queue = self.clone();
@@ -295,8 +298,8 @@ impl Queue {
         let (mut seen, mut idle_ticks) = (0, 0);
         while idle_ticks < IDLE_TICKS {
             thread::sleep(TICK);
-            idle_ticks = if self.is_open.load(Acquire) { 0 } else { idle_ticks + 1 };
-            if idle_ticks == 0
+            idle_ticks = if self.has_held.swap(false, Relaxed) || self.awaits_code() { 0 } else { idle_ticks + 1 };
+            if self.is_open.load(Acquire)
                 && let Some(mut state) = self.state.try_lock()
                 && std::mem::replace(&mut seen, state.added) == state.added
                 && !state.held.is_empty()

@@ -12,6 +12,7 @@ use crate::lower::{self, Operand};
 use crate::runtime::{Arguments, Array, Device, Layout};
 use crate::types::{Scalar, Type};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -92,10 +93,11 @@ impl Program {
     }
 
     fn derivative(&self, is_reverse: bool, request: Request) -> Result<Derivative> {
-        let numbers = |all: &[usize]| Vec::from_iter(all.iter().map(|it| *it as u64).chain([SEPARATOR]));
-        let manner = vec![SEPARATOR, is_reverse.into(), request.outer_levels as u64];
-        let words = [manner, numbers(request.buffers), numbers(request.inputs), numbers(request.stale)].concat();
-        if let Some(known) = self.derivatives.borrow().get(&words) {
+        let mut words = SmallVec::<[u64; 32]>::from_slice(&[SEPARATOR, is_reverse.into(), request.outer_levels as u64]);
+        for numbers in [request.buffers, request.inputs, request.stale] {
+            words.extend(numbers.iter().map(|it| *it as u64).chain([SEPARATOR]));
+        }
+        if let Some(known) = self.derivatives.borrow().get(&words[..]) {
             return known.clone();
         }
         let mut count = 0;
@@ -115,7 +117,7 @@ impl Program {
             }
         });
         if made.as_ref().err().is_none_or(|error| error.kind == ErrorKind::Refused) {
-            self.derivatives.borrow_mut().insert(words, made.clone());
+            self.derivatives.borrow_mut().insert(words.to_vec(), made.clone());
         }
         made
     }
@@ -205,7 +207,7 @@ impl Machine<'_> {
     fn copy_job(&mut self, target: &Array, source: &Array, element: &Type) -> Result<Job> {
         let mut layouts = [target, source].map(|array| array.layout().at_least_one_axis());
         Layout::collapse(&mut layouts);
-        let (rank, mut arguments) = (layouts[0].extents().len(), Arguments::default());
+        let (rank, mut arguments) = (layouts[0].extents().len(), Arguments::with_room());
         let scalars = element.scalars().into_iter().map(|(scalar, offset)| (offset as u64) << 8 | scalar as u64);
         arguments.identify(&Vec::from_iter(
             [0, rank as u64, element.size() as u64].into_iter().chain(scalars).chain([SEPARATOR]),
@@ -460,9 +462,15 @@ impl Machine<'_> {
         shadows: &[Option<Array>],
         extras: &[Option<Array>],
     ) -> Result<()> {
-        let mut job = Job { program: program.clone(), ..launched.job.clone() };
+        let (Job { device, inputs, numbers, .. }, reverse) = (&launched.job, &launched.reverse);
+        let extra_count = reverse.partials.len() + reverse.tapes.len() + 1;
+        let (views, room) =
+            (Vec::with_capacity(program.roles.len()), Vec::with_capacity(inputs.len() + 2 * extra_count));
+        let mut job =
+            Job { program: program.clone(), device: device.clone(), inputs: room, numbers: numbers.clone(), views };
+        job.inputs.extend_from_slice(inputs);
         // An outer level takes the number of inputs as a part of the kernel.
-        for number in 0..=launched.reverse.partials.len() + launched.reverse.tapes.len() {
+        for number in 0..extra_count {
             let layout = extras.get(number).and_then(|extra| Some(*extra.as_ref()?.layout()));
             job.inputs.extend(layout.map_or([0, 0], |it| [it.count() as u64, it.element_size as u64]));
         }
