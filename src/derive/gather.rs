@@ -1,8 +1,8 @@
 //! The reverse of a stencil. A *collector* runs each point that reads its element, and adds up their shares.
 //!
 //! The collectors are the points under every shift. Those in the interior have all their neighbours, and so need no
-//! tests. The few on the border get a launch of their own. If no point changes the adjoints that the others read, each collector
-//! also does the rest of the reverse of the point at its centre.
+//! tests. The few on the border get a launch of their own, unless that would take longer than the tests. If no point changes
+//! the adjoints that the others read, each collector also does the rest of the reverse of the point at its centre.
 
 use super::copier::Cell;
 use super::sites::{Purpose, Route, Target, unconditional};
@@ -13,15 +13,17 @@ use crate::types::Scalar;
 use crate::types::arithmetic::{Binary, Compare};
 
 impl Sweep<'_> {
-    pub fn gather_interior(&mut self) {
+    /// The collectors of the interior, or else all.
+    pub fn gather_box(&mut self, is_interior: bool) {
         let axes = self.copier.source.kernel.space.axes.iter().enumerate();
         let collector = axes.map(|(axis, old)| {
             let (low, high) = self.routes.reach(axis);
-            let index = self.copier.axis(old, low - high);
-            self.copier.builder.binary_by(Binary::Add, index, high)
+            let (first, last) = if is_interior { (high, low) } else { (low, high) };
+            let index = self.copier.axis(old, last - first);
+            self.copier.builder.binary_by(Binary::Add, index, first)
         });
         let collector: Vec<Value> = collector.collect();
-        self.collect(&collector, true);
+        self.collect(&collector, is_interior);
     }
 
     /// The border is cut into a slab for each axis, which is on the border along that one and inside along those before.

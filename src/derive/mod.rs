@@ -42,6 +42,8 @@ pub struct Request<'a> {
     pub inputs: &'a [usize],
     /// The buffers whose [`Footprint`]s are stale: after a reverse if they are written, and else before it.
     pub stale: &'a [usize],
+    /// Whether a gather is to be one launch, in which every point tests for its neighbours.
+    pub is_brief: bool,
     /// How many inputs the kernel has. Those of a derived kernel go on from there.
     pub input_count: usize,
     pub sites: &'a Sites,

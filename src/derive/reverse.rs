@@ -72,7 +72,8 @@ struct Attempt<'s> {
 #[derive(Clone, Copy, PartialEq)]
 enum Pass {
     Measure,
-    /// The two halves of a gather.
+    /// A gather, or its two halves.
+    Gather,
     Interior,
     Border,
     /// Each point does all the rest of its own reverse, unless a gather has.
@@ -91,11 +92,12 @@ pub fn reverse(raw: &Kernel, request: Request) -> Result<Reverse> {
     let launches = loop {
         let known = attempt.needs.len();
         let gathers = !attempt.routes.shifts.is_empty();
-        let passes: &[Pass] = match (gathers, attempt.routes.changes_outputs) {
-            (false, _) => &[Pass::Own],
-            (true, false) => &[Pass::Interior, Pass::Border],
-            (true, true) => &[Pass::Interior, Pass::Border, Pass::Own],
+        let mut passes = match gathers {
+            false => vec![],
+            true if request.is_brief => vec![Pass::Gather],
+            true => vec![Pass::Interior, Pass::Border],
         };
+        passes.extend((!gathers || attempt.routes.changes_outputs).then_some(Pass::Own));
         let launches = passes.iter().map(|pass| attempt.build(*pass)).collect::<Result<Vec<_>>>()?;
         if attempt.needs.len() == known {
             break launches;
@@ -182,7 +184,7 @@ impl Attempt<'_> {
         let (frames, routes, needs, probes) = (self.frames, &self.routes, &self.needs, (probed, vec![]));
         let mut sweep = Sweep { copier, frames, routes, needs, tapes, probes, shift: None, state: State::default() };
         match pass {
-            Pass::Interior => sweep.gather_interior(),
+            Pass::Gather | Pass::Interior => sweep.gather_box(pass == Pass::Interior),
             Pass::Border => sweep.gather_border(),
             Pass::Measure => sweep.measure(first_tape),
             Pass::Own => {

@@ -188,6 +188,7 @@ impl Lowering<'_> {
         let (keeps_rules, cancel, buffers) = (self.context.derivatives > 0, self.context.cancel, &[x_id.index()]);
         let request = Request {
             stale: &[],
+            is_brief: false,
             buffers,
             inputs: &[],
             input_count: inputs.len(),

@@ -8,6 +8,7 @@ mod arrays;
 mod launches;
 mod numbers;
 mod products;
+mod reverses;
 mod rules;
 mod tape;
 mod trees;

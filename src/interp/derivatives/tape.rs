@@ -2,8 +2,8 @@
 
 use super::Machine;
 use super::arrays::{Kept, Part};
-use super::launches::Launched;
 use super::numbers::{Following, Number, Numbers};
+use super::reverses::Launched;
 use super::rules::Ruled;
 use crate::derive::Role;
 use crate::device::Reservation;
