@@ -10,9 +10,6 @@ const MAPPED_BYTES: usize = 1 << 20;
 /// mapped arrays start at different places in such a span, which is their *colour*.
 #[cfg(unix)]
 const COLOUR_SPAN: usize = 4 << 10;
-/// Each mapping is this much longer, for its colour. Linux aligns only those that are whole huge pages.
-#[cfg(unix)]
-const SLACK: usize = 2 << 20;
 
 #[cfg(unix)]
 fn next_colour() -> usize {
@@ -25,15 +22,16 @@ pub fn allocate(bytes: usize) -> Option<u64> {
     #[cfg(unix)]
     if bytes >= MAPPED_BYTES {
         let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let mapped = bytes.checked_add(COLOUR_SPAN)?;
         // SAFETY: a new anonymous mapping, at an address that the system picks, touches no existing memory.
-        let address = unsafe { libc::mmap(std::ptr::null_mut(), bytes.checked_add(SLACK)?, access, flags, -1, 0) };
+        let address = unsafe { libc::mmap(std::ptr::null_mut(), mapped, access, flags, -1, 0) };
         if address == libc::MAP_FAILED {
             return None;
         }
         #[cfg(target_os = "linux")]
         // SAFETY: this is advice on the mapping just made, and changes none of its content.
         unsafe {
-            libc::madvise(address, bytes, libc::MADV_HUGEPAGE);
+            libc::madvise(address, mapped, libc::MADV_HUGEPAGE);
         }
         return Some((address as usize + next_colour()) as u64);
     }
@@ -49,7 +47,7 @@ pub unsafe fn free(address: u64, bytes: usize) {
     #[cfg(unix)]
     if bytes >= MAPPED_BYTES {
         // SAFETY: memory of this size was mapped by `allocate` from the start of this span, and nothing uses it.
-        unsafe { libc::munmap((address as usize & !(COLOUR_SPAN - 1)) as *mut libc::c_void, bytes + SLACK) };
+        unsafe { libc::munmap((address as usize & !(COLOUR_SPAN - 1)) as *mut libc::c_void, bytes + COLOUR_SPAN) };
         return;
     }
     if let Ok(layout) = Layout::from_size_align(bytes.max(1), ALLOCATION_ALIGN) {
