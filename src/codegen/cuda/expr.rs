@@ -121,6 +121,17 @@ fn cast(from: Scalar, to: Scalar, a: &str) -> String {
     }
 }
 
+/// Whether it is a 32-bit integer plus or minus a constant, which may wrap. Where NVRTC 13.0 can tell that it does, it
+/// may widen the operand in place of the result.
+fn is_wrapping_offset(graph: &Graph, value: Value) -> bool {
+    let (Op::Binary(op @ (Binary::Add | Binary::Sub), a, b), ty @ (I32 | U32)) = (graph.op(value), graph.ty(value))
+    else {
+        return false;
+    };
+    let fits = Interval::binary(op, ty, graph.range(a), graph.range(b)).is_some_and(|range| range.fits(ty));
+    !fits && [a, b].iter().any(|operand| graph.constant(*operand).is_some())
+}
+
 /// How a pure value is computed.
 pub fn definition(graph: &Graph, value: Value) -> String {
     let (ty, from) = (graph.ty(value), graph.operand_type(value));
@@ -134,6 +145,9 @@ pub fn definition(graph: &Graph, value: Value) -> String {
         Op::Below(a, b) => format!("{} < {}", to_bits(from, &name(a)), to_bits(from, &name(b))),
         Op::Fma(a, b, c) => format!("fma{}({}, {}, {})", if ty == F32 { "f" } else { "" }, name(a), name(b), name(c)),
         Op::Select(test, a, b) => format!("{} ? {} : {}", name(test), name(a), name(b)),
+        Op::Cast(a) if matches!(ty, I64 | U64) && is_wrapping_offset(graph, a) => {
+            format!("({ty})({from})gk_opaque({})", name(a))
+        }
         Op::Cast(a) => cast(from, ty, &name(a)),
         Op::Bitcast(a) => from_bits(ty, &to_bits(from, &name(a))),
         Op::Held(_) | Op::Slope(..) | Op::Step(..) => bug!("a rule of differentiation has reached CUDA"),
