@@ -2,7 +2,7 @@
 //! constraints on integers.
 
 use super::Builder;
-use crate::ir::{Affine, Op, Value};
+use crate::ir::{Affine, Interval, Op, SMALL, Value};
 use crate::types::arithmetic::{Binary, Compare, Unary};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -14,6 +14,9 @@ const MAX_CONJUNCTS: usize = 16;
 const MAX_CONSTRAINTS: usize = 16;
 /// The oldest come from the space and the loops, and are never dropped for newer ones.
 const KEPT_CONSTRAINTS: usize = 4;
+
+/// How many of the latest assumptions are searched for a check.
+const RECENT_TRUTHS: usize = 64;
 
 /// An atom, and whether it is bounded from above.
 type Side = (Value, bool);
@@ -77,6 +80,18 @@ impl Builder {
     /// The value of a `bool`, if it is constant or has been assumed.
     pub fn truth(&self, value: Value) -> Option<bool> {
         self.graph.constant(value).map(|bits| bits != 0).or_else(|| self.truths.get(&value).copied())
+    }
+
+    /// Whether a recent check has shown that an `i64` fits an `i32`, by testing it plus a constant.
+    pub fn is_checked_to_be_small(&self, value: Value) -> bool {
+        let (graph, own) = (&self.graph, self.graph.affine(value));
+        self.truth_order.iter().rev().take(RECENT_TRUTHS).filter(|test| self.truths[test]).any(|test| {
+            let Op::Below(index, extent) = graph.op(*test) else { return false };
+            let gap = graph.affine(index).minus(&own).filter(|gap| gap.terms.is_empty());
+            graph.ty(index) == graph.ty(value)
+                && graph.range(extent).within(Interval::new(0, SMALL))
+                && gap.is_some_and(|gap| gap.constant.abs() < SMALL)
+        })
     }
 
     /// Assumes that `a + gap <= b` for the rest of the current list.

@@ -133,6 +133,16 @@ impl<'k> Narrower<'k> {
         })
     }
 
+    /// Whether the low half of its index gives the place of an access that lies in a small memory. It may not, since a
+    /// product that wraps can land there too, as `3 * p` does for some huge `p`.
+    fn low_half_locates(&mut self, &Address { index, scale, .. }: &Address) -> bool {
+        let bytes = self.map.from.graph.range(index).times(Interval::exactly(scale.into()));
+        bytes.fits(I64) || scale.count_ones() == 1 && scale <= 1 << 32 || {
+            let wide = self.value(index);
+            self.builder.is_checked_to_be_small(wide)
+        }
+    }
+
     fn define_narrow(&mut self, old: Value, low: Value) {
         let wide = self.builder.cast(low, self.map.from.graph.ty(old));
         self.map.define(old, wide);
@@ -202,7 +212,8 @@ impl<'k> Rewrite<'k> for Narrower<'k> {
 
     fn address(&mut self, address: &Address) -> Address {
         let memory = self.map.from.memory(address.memory);
-        let narrows = self.fits(address.index) || memory.small && address.scale >= memory.element_align as i64;
+        let is_small = memory.small && address.scale >= memory.element_align as i64;
+        let narrows = self.fits(address.index) || is_small && self.low_half_locates(address);
         Address { index: if narrows { self.low(address.index) } else { self.value(address.index) }, ..*address }
     }
 
